@@ -1,0 +1,1 @@
+"""The profiles, installed as ``openvoxel.configs``."""

@@ -1,0 +1,1 @@
+"""The kernel source, installed as ``openvoxel.kernels`` so that NVRTC can compile it."""

@@ -1,0 +1,36 @@
+// CUDA scheduling: one thread a pixel. Compiled at first use by NVRTC, so it includes no system header.
+
+#define OV_FN __device__ __forceinline__
+#define OV_MEMBER OV_FN
+#define OV_UNROLL _Pragma("unroll")
+
+OV_FN int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
+OV_FN void atomic_add(unsigned long long* at, unsigned long long x) { atomicAdd(at, x); }
+OV_FN unsigned long long read_shared(unsigned long long* at) {
+  return *(volatile unsigned long long*)at;
+}
+OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long long x) {
+  const unsigned long long found = read_shared(at);
+  return found ? found : atomicCAS(at, 0ULL, x);
+}
+
+#include "one_lane.h"
+
+#include "jobs.h"
+#include "voxel_maths.h"
+#include "traversal.h"
+#include "render.h"
+#include "lift.h"
+
+OV_FN int thread_column() { return blockIdx.x * blockDim.x + threadIdx.x; }
+OV_FN int thread_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
+
+extern "C" __global__ void render(const RenderJob job) {
+  render_packet<ImageSink>(job, thread_column(), thread_row());
+}
+
+extern "C" __global__ void render_surface(const RenderJob job) {
+  render_packet<SurfaceSink>(job, thread_column(), thread_row());
+}
+
+extern "C" __global__ void lift(const LiftJob job) { lift_packet(job, thread_column(), thread_row()); }

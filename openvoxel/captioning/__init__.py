@@ -1,0 +1,1 @@
+"""Groups to the scene map."""

@@ -1,0 +1,1 @@
+"""Scores a scene against labelled queries."""

@@ -1,0 +1,1 @@
+"""Cameras, transforms and boxes: plain values, no I/O."""

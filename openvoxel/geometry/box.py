@@ -1,0 +1,29 @@
+"""Boxes aligned with the world's axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+Point = tuple[float, float, float]
+
+
+def as_point(vector: np.ndarray) -> Point:
+    return float(vector[0]), float(vector[1]), float(vector[2])
+
+
+@dataclass(frozen=True)
+class Box:
+    min: Point
+    max: Point
+
+    @classmethod
+    def around(cls, boxes: Sequence[Box]) -> Box:
+        corners = np.array([corner for box in boxes for corner in (box.min, box.max)])
+        return cls(as_point(corners.min(axis=0)), as_point(corners.max(axis=0)))
+
+    @property
+    def size(self) -> np.ndarray:
+        return np.subtract(self.max, self.min)

@@ -1,0 +1,29 @@
+"""The change of scale and origin between a capture's world and the frame that the voxels live in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from openvoxel.geometry.camera import Camera
+
+
+@dataclass(frozen=True)
+class ScaleAndShift:
+    """``scale * x + shift`` in float64. It never rotates, so directions are the same on both sides."""
+
+    scale: float = 1.0
+    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    def inverse(self) -> ScaleAndShift:
+        x, y, z = (-offset / self.scale for offset in self.shift)
+        return ScaleAndShift(1 / self.scale, (x, y, z))
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(points, dtype=np.float64) * self.scale + self.shift
+
+    def camera(self, camera: Camera) -> Camera:
+        pose = camera.world_from_cam.copy()
+        pose[:3, 3] = self.points(camera.position)
+        return replace(camera, world_from_cam=pose)

@@ -1,0 +1,1 @@
+"""Masks to groups of voxels."""

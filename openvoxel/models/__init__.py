@@ -1,0 +1,1 @@
+"""One small protocol for each model role, and its adapters."""

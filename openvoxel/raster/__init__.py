@@ -1,0 +1,1 @@
+"""Renders voxels to pixels and lifts pixels into voxels."""

@@ -1,0 +1,122 @@
+"""Rendering and lifting as the rest of the program sees them: cameras and lengths in the capture's world."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openvoxel.geometry.camera import Camera
+from openvoxel.raster.backend import Backend, Lifted
+from openvoxel.raster.compiled import CompiledBackend
+from openvoxel.raster.cpu import CpuLaunch
+from openvoxel.raster.cuda import CudaLaunch
+from openvoxel.voxels.model import VoxelModel
+
+# A pixel shows a surface when the voxels stop at least this share of its light.
+SOLID_OPACITY = 0.5
+
+
+@dataclass(frozen=True)
+class Hits:
+    """What each pixel's own ray meets."""
+
+    camera: Camera
+    transmittance: Tensor  # [H, W]
+    mean_depth: Tensor  # [H, W] along z, not divided by the opacity
+    voxel: Tensor  # [H, W] the voxel of the largest weight, -1 = none
+
+    @cached_property
+    def solid(self) -> Tensor:
+        return self.transmittance <= 1 - SOLID_OPACITY
+
+    @cached_property
+    def depth(self) -> Tensor:
+        """[H, W] the expected depth of the hit, 0 where there is no surface."""
+        return (self.mean_depth / (1 - self.transmittance)).where(self.solid, 0)
+
+    def points(self) -> np.ndarray:
+        """[H, W, 3] float64 world points; meaningful where ``solid``."""
+        return self.camera.unproject(self.depth.cpu().numpy())
+
+    def ids(self, voxel_ids: Tensor) -> Tensor:
+        """[N] ids of the voxels to [H, W] ids of the pixels, 0 where there is no surface."""
+        return voxel_ids[self.voxel].where(self.solid, 0)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A finished frame, as SVRaster defines it."""
+
+    color: Tensor  # [H, W, 3] in 0..1
+    hits: Hits
+    median_depth: Tensor | None  # [H, W]
+    normal: Tensor | None  # [H, W, 3]
+
+
+class Rasterizer:
+    """Runs on the device that holds the model, unless it is given another back end."""
+
+    def __init__(self, model: VoxelModel, backend: Backend | None = None) -> None:
+        self.model = model
+        self.device = model.paths.device
+        self._backend = backend or CompiledBackend(
+            model, CudaLaunch(self.device) if self.device.type == "cuda" else CpuLaunch()
+        )
+        self._scene_from_world = model.space.world_from_scene.inverse()
+        self._world_scale = model.space.world_from_scene.scale
+
+    def trace(self, camera: Camera) -> Hits:
+        """Geometry only, one ray a pixel: averaging rays would put points between the surfaces at an edge."""
+        blended = self._backend.blend(self._scene_from_world.camera(camera), color=False, surface=False)
+        return Hits(camera, blended.transmittance, blended.mean_depth * self._world_scale, blended.voxel)
+
+    def render(self, camera: Camera, *, surface: bool = False) -> Picture:
+        """Colour with the model's background and supersampling; ``surface`` adds median depth and normals."""
+        space = self.model.space
+        fine = camera.resized(*(round(side * space.supersampling) for side in (camera.width, camera.height)))
+        blended = self._backend.blend(self._scene_from_world.camera(fine), color=True, surface=surface)
+        color, median, normal = blended.color, blended.median_depth, blended.normal
+        assert color is not None
+        if space.background != "black":
+            behind = 1.0 if space.background == "white" else color.mean(dim=(0, 1))
+            color = color + blended.transmittance[..., None] * behind
+        if blended.voxel.shape == (camera.height, camera.width):
+            hits = Hits(camera, blended.transmittance, blended.mean_depth * self._world_scale, blended.voxel)
+        else:
+            hits = self.trace(camera)
+        return Picture(
+            _shrunk(color, camera).clamp(0, 1),
+            hits,
+            None if median is None else _shrunk(median, camera) * self._world_scale,
+            None if normal is None else _shrunk(normal, camera),
+        )
+
+    def lift(self, camera: Camera, *, values: Tensor | None = None, labels: Tensor | None = None) -> Lifted:
+        """Add ``values`` [H, W, C] to the voxels with their blending weights, in one rendering pass.
+
+        ``labels`` [H, W] keeps the sums of different labels apart and leaves out pixels below 0.
+        The result is the same, bit for bit, however the threads are scheduled.
+        """
+        shape = (camera.height, camera.width)
+        values = torch.empty(*shape, 0) if values is None else values
+        labels = torch.zeros(shape, dtype=torch.int32) if labels is None else labels
+        if labels.shape != shape or values.shape[:-1] != shape:
+            raise ValueError(f"values and labels must cover the camera's {shape[0]} x {shape[1]} pixels")
+        return self._backend.lift(
+            self._scene_from_world.camera(camera),
+            labels.to(self.device, torch.int32),
+            values.to(self.device, torch.float32),
+        )
+
+
+def _shrunk(image: Tensor, camera: Camera) -> Tensor:
+    size = (camera.height, camera.width)
+    if image.shape[:2] == size:
+        return image
+    planes = image.reshape(1, *image.shape[:2], -1).permute(0, 3, 1, 2)
+    planes = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
+    return planes[0].permute(1, 2, 0).reshape(size + image.shape[2:])

@@ -1,0 +1,35 @@
+"""What a stage is handed besides its inputs: somewhere to report progress, and to keep checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Item = TypeVar("Item")
+
+
+class Progress:
+    """Hears how the work goes. This base class keeps quiet."""
+
+    def update(self, task: str, done: int, total: int) -> None:
+        """``done`` of the ``total`` steps of ``task`` are finished."""
+
+    def note(self, message: str) -> None:
+        """Something that the user should know."""
+
+    def track(self, task: str, items: Sequence[Item]) -> Iterator[Item]:
+        for done, item in enumerate(items):
+            self.update(task, done, len(items))
+            yield item
+        self.update(task, len(items), len(items))
+
+
+class Checkpoints(Protocol):
+    """Keeps partial results from one attempt at a stage to the next with the same inputs."""
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None: ...
+
+    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None: ...

@@ -1,0 +1,102 @@
+"""The voxel model: SVRaster's, plus the constants and settings that it leaves implicit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.voxels.octree import MAX_LEVEL, check_leaves, lowest_corners
+
+SH_CONSTANT = 0.28209479177
+
+
+class VoxelSpace(BaseModel):
+    """Where the octree is and how it is rendered. Lengths are in the scene frame; defaults are SVRaster's."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    center: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    extent: float = Field(gt=0)
+    world_from_scene: ScaleAndShift = ScaleAndShift()
+    sh_degree: int = Field(0, ge=0, le=3)
+    samples: int = Field(1, ge=1, le=3)
+    supersampling: float = Field(1.0, ge=1, le=4)
+    background: Literal["black", "white", "mean"] = "black"
+    density_scale: float = Field(100.0, gt=0)
+    near: float = Field(0.02, gt=0)
+
+
+@dataclass(frozen=True, eq=False)
+class VoxelModel:
+    paths: Tensor  # [N] int64
+    levels: Tensor  # [N] int8
+    corner_rows: Tensor  # [N, 8] int32 rows of `density`
+    density: Tensor  # [M] raw, at the grid points
+    sh0: Tensor  # [N, 3]
+    shs: Tensor  # [N, (degree + 1)^2 - 1, 3]
+    space: VoxelSpace = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        count = len(self.paths)
+        harmonics = self.shs.shape[1] if self.shs.ndim == 3 else 0
+        expected = {
+            "paths": ((count,), torch.int64),
+            "levels": ((count,), torch.int8),
+            "corner_rows": ((count, 8), torch.int32),
+            "density": ((self.density.numel(),), torch.float32),
+            "sh0": ((count, 3), torch.float32),
+            "shs": ((count, max(harmonics, (self.space.sh_degree + 1) ** 2 - 1), 3), torch.float32),
+        }
+        for name, tensor in self.tensors().items():
+            if (tensor.shape, tensor.dtype) != expected[name]:
+                raise ValueError(f"{name} must be {expected[name]}, not {tuple(tensor.shape), tensor.dtype}")
+        if ((self.corner_rows < 0) | (self.corner_rows >= len(self.density))).any():
+            raise ValueError("a voxel's corner is not among the grid points")
+        check_leaves(self.paths, self.levels)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "space"}
+
+    def to(self, device: torch.device | str) -> VoxelModel:
+        return VoxelModel(**{name: t.to(device) for name, t in self.tensors().items()}, space=self.space)
+
+    def select(self, keep: Tensor) -> VoxelModel:
+        """The voxels where ``keep`` [N] is true, with the grid points that they use."""
+        used, rows = torch.unique(self.corner_rows[keep], return_inverse=True)
+        return replace(
+            self,
+            paths=self.paths[keep],
+            levels=self.levels[keep],
+            corner_rows=rows.int(),
+            density=self.density[used],
+            sh0=self.sh0[keep],
+            shs=self.shs[keep],
+        )
+
+    def sizes(self) -> Tensor:
+        """[N] float64 sides in the scene frame."""
+        return self.space.extent * 0.5 ** self.levels.double()
+
+    def centers(self) -> Tensor:
+        """[N, 3] float64 in the scene frame."""
+        lowest = (lowest_corners(self.paths).double() / (1 << MAX_LEVEL) - 0.5) * self.space.extent
+        return lowest + lowest.new_tensor(self.space.center) + self.sizes()[:, None] / 2
+
+    def world_centers(self) -> np.ndarray:
+        return self.space.world_from_scene.points(self.centers().cpu().numpy())
+
+    def world_sizes(self) -> np.ndarray:
+        return self.sizes().cpu().numpy() * self.space.world_from_scene.scale
+
+
+def sh0_from_color(color: Tensor) -> Tensor:
+    return (color - 0.5) / SH_CONSTANT

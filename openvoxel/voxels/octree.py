@@ -1,0 +1,83 @@
+"""SVRaster's octree encoding: paths, cells, and the grid points that neighbouring voxels share."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+MAX_LEVEL = 16
+# [8, 3]: corner or child n lies at (bit 2, bit 1, bit 0) of n.
+CORNER_OFFSETS = torch.tensor([[n >> 2, n >> 1 & 1, n & 1] for n in range(8)])
+
+_LATTICE_BITS = MAX_LEVEL + 1  # the far faces of the root cube need one more
+
+
+def paths_from_cells(cells: Tensor, levels: Tensor) -> Tensor:
+    """[N, 3] cells, each counted at its own level [N], to [N] paths."""
+    lattice = cells.long() << (MAX_LEVEL - levels.long())[:, None]
+    byte = torch.arange(256, device=cells.device)
+    spread = torch.stack([(byte >> bit & 1) << 3 * bit for bit in range(8)]).sum(dim=0)
+    x, y, z = (spread[lattice & 255] | spread[lattice >> 8] << 24).unbind(dim=1)
+    return x << 2 | y << 1 | z
+
+
+def lowest_corners(paths: Tensor) -> Tensor:
+    """[N] paths to [N, 3] positions on the finest lattice."""
+    digits = torch.arange(1 << 12, device=paths.device)[:, None] >> torch.tensor([2, 1, 0]).to(paths)
+    gathered = torch.stack([(digits >> 3 * bit & 1) << bit for bit in range(4)]).sum(dim=0)  # [4096, 3]
+    corners = gathered[paths & 4095]
+    for part in range(1, 4):
+        corners |= gathered[paths >> 12 * part & 4095] << 4 * part
+    return corners
+
+
+def lattice_keys(positions: Tensor) -> Tensor:
+    """[..., 3] lattice positions to keys that sort by x, then y, then z. Offsets add as keys do."""
+    x, y, z = positions.long().unbind(dim=-1)
+    return (x << 2 * _LATTICE_BITS) + (y << _LATTICE_BITS) + z
+
+
+def lattice_positions(keys: Tensor) -> Tensor:
+    low = (1 << _LATTICE_BITS) - 1
+    return torch.stack([keys >> 2 * _LATTICE_BITS, keys >> _LATTICE_BITS & low, keys & low], dim=-1)
+
+
+def grid_points(paths: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct corners [M, 3] in SVRaster's order, and each voxel's rows [N, 8] among them."""
+    steps = lattice_keys(CORNER_OFFSETS).to(paths.device) << (MAX_LEVEL - levels.long())[:, None]
+    keys, rows = torch.unique(lattice_keys(lowest_corners(paths))[:, None] + steps, return_inverse=True)
+    return lattice_positions(keys), rows.int()
+
+
+def check_leaves(paths: Tensor, levels: Tensor) -> None:
+    """Raise ValueError unless these are the leaves of one octree. The kernels rely on it."""
+    if ((levels < 1) | (levels > MAX_LEVEL)).any():
+        raise ValueError(f"a voxel's level is outside 1 to {MAX_LEVEL}")
+    spans = 1 << 3 * (MAX_LEVEL - levels.long())
+    if ((paths < 0) | (paths >> 3 * MAX_LEVEL != 0) | (paths & (spans - 1) != 0)).any():
+        raise ValueError("a voxel's path does not fit its level")
+    starts, order = paths.sort()
+    if (starts[1:] < (starts + spans[order])[:-1]).any():
+        raise ValueError("two voxels overlap")
+
+
+def child_table(paths: Tensor, levels: Tensor) -> Tensor:
+    """[nodes, 8] int32 for walking down from node 0: 0 = empty, > 0 = a node, < 0 = ~voxel."""
+    paths, voxels = paths.sort()
+    levels = levels[voxels]
+    parents = torch.zeros_like(paths)  # of each voxel still below, as a row of this level's table
+    tables: list[Tensor] = []
+    nodes = total = 1
+    for level in range(1, MAX_LEVEL + 1):
+        table = torch.zeros(nodes * 8, dtype=torch.int32, device=paths.device)
+        slots = parents * 8 + (paths >> 3 * (MAX_LEVEL - level) & 7)
+        leaf = levels == level
+        if leaf.any():
+            table[slots[leaf]] = ~voxels[leaf].int()
+            paths, voxels, levels, slots = (values[~leaf] for values in (paths, voxels, levels, slots))
+        inner, parents = torch.unique_consecutive(slots, return_inverse=True)
+        nodes = len(inner)
+        table[inner] = torch.arange(total, total + nodes, dtype=torch.int32, device=paths.device)
+        total += nodes
+        tables.append(table)
+    return torch.cat(tables).view(-1, 8)

@@ -1,0 +1,1 @@
+"""The model prompts, installed as ``openvoxel.prompts``."""

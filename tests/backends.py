@@ -1,0 +1,45 @@
+"""Every way to run the kernels, as pytest parameters."""
+
+import ctypes
+import subprocess
+import tempfile
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+import pytest
+import torch
+
+from openvoxel.raster import cuda
+from openvoxel.raster.compiled import CompiledBackend
+from openvoxel.raster.cpu import CpuLaunch, instruction_sets
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.raster.reference import ReferenceBackend
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+COMPILED = [*instruction_sets(), "cuda_on_host", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
+ALL = ["reference", *COMPILED]
+
+
+@cache
+def _cuda_source_built_for_the_host():
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder) / "kernels.so"
+        source = Path(__file__).with_name("cuda_on_host.cpp")
+        include = f"-I{resources.files('openvoxel.kernels')}"
+        subprocess.run(["c++", "-std=c++17", "-O1", "-shared", "-fPIC", include, source, "-o", library], check=True)
+        return ctypes.CDLL(str(library))
+
+
+def _launch_on_host(kernel, job):
+    run = getattr(_cuda_source_built_for_the_host(), f"launch_{kernel}")
+    run(ctypes.byref(job), *cuda.grid_for(job), cuda.BLOCK_WIDTH, cuda.BLOCK_HEIGHT)
+
+
+def rasterizer(model, backend):
+    if backend == "reference":
+        return Rasterizer(model, ReferenceBackend(model))
+    if backend == "cuda":
+        return Rasterizer(model.to("cuda"))
+    launch = _launch_on_host if backend == "cuda_on_host" else CpuLaunch(backend)
+    return Rasterizer(model, CompiledBackend(model, launch))
