@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from os import PathLike
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from openvoxel.errors import OpenVoxelError
 from openvoxel.geometry.camera import Camera
+from openvoxel.stages import Progress
 
 if TYPE_CHECKING:
     from openvoxel.scene.scene import Scene
 
-__all__ = ["Camera", "OpenVoxelError", "open"]
+__all__ = ["Camera", "OpenVoxelError", "Progress", "open", "run"]
 
 
 def open(path: str | PathLike[str] = ".", *, device: str = "auto") -> Scene:
@@ -20,3 +23,28 @@ def open(path: str | PathLike[str] = ".", *, device: str = "auto") -> Scene:
     from openvoxel.scene.scene import Scene
 
     return Scene(path, device=device)
+
+
+def run(
+    capture: str | PathLike[str],
+    scene: str | PathLike[str] = ".",
+    *,
+    profile: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    force: bool = False,
+    progress: Progress | None = None,
+) -> Scene:
+    """Build, group and caption a capture as ``openvoxel run`` does, and open the result."""
+    from openvoxel.scene import pipeline
+
+    request = pipeline.Request(
+        Path(scene),
+        capture=Path(capture),
+        profile=profile,
+        changes=settings or {},
+        device=device,
+        force=force,
+    )
+    pipeline.run(request, progress or Progress())
+    return open(scene, device=device)

@@ -27,7 +27,9 @@ def _cuda_source_built_for_the_host():
         library = Path(folder) / "kernels.so"
         source = Path(__file__).with_name("cuda_on_host.cpp")
         include = f"-I{resources.files('openvoxel.kernels')}"
-        subprocess.run(["c++", "-std=c++17", "-O1", "-shared", "-fPIC", include, source, "-o", library], check=True)
+        subprocess.run(
+            ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", include, source, "-o", library], check=True
+        )
         return ctypes.CDLL(str(library))
 
 

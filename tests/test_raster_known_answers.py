@@ -59,7 +59,9 @@ def uniform_voxels(cells, level, raw, color=(1.0, 0.5, 0.25), **space):
     points, rows = grid_points(paths, levels)
     sh0 = sh0_from_color(torch.tensor(color)).expand(len(cells), 3)
     density = torch.full((len(points),), raw)
-    return VoxelModel(paths, levels, rows, density, sh0, torch.zeros(len(cells), 0, 3), space=VoxelSpace(**space))
+    return VoxelModel(
+        paths, levels, rows, density, sh0, torch.zeros(len(cells), 0, 3), space=VoxelSpace(**space)
+    )
 
 
 def one_ray_along_z(origin):
@@ -109,7 +111,9 @@ def test_results_are_in_the_world_at_any_scale_and_origin(backend):
 
 
 def test_a_uniform_slab_follows_beer_lambert(backend):
-    slab = uniform_voxels([[4, 4, z] for z in (2, 3, 4)], 3, raw=2.0, extent=8, density_scale=0.1, background="white")
+    slab = uniform_voxels(
+        [[4, 4, z] for z in (2, 3, 4)], 3, raw=2.0, extent=8, density_scale=0.1, background="white"
+    )
     picture = rasterizer(slab, backend).render(one_ray_along_z([0.5, 0.5, -10]))
     through = math.exp(-0.1 * 2.0 * 3)
     assert_near(picture.hits.transmittance, through)
@@ -137,7 +141,9 @@ def test_a_voxel_of_the_deepest_level(backend):
 
 def test_a_voxel_around_the_camera_counts_from_behind_it(backend):
     around = uniform_voxels([[4, 4, 4]], 3, raw=2.0, extent=8, density_scale=0.1)
-    assert_near(rasterizer(around, backend).trace(one_ray_along_z([0.5, 0.5, 0.8])).transmittance, math.exp(-0.2))
+    assert_near(
+        rasterizer(around, backend).trace(one_ray_along_z([0.5, 0.5, 0.8])).transmittance, math.exp(-0.2)
+    )
     too_near = replace(around, space=VoxelSpace(extent=8, near=0.31))
     assert_near(rasterizer(too_near, backend).trace(one_ray_along_z([0.5, 0.5, 0.2])).transmittance, 1)
 

@@ -24,7 +24,9 @@ def random_case(seed):
         density_scale=[3, 100][seed % 2],
         near=[0.02, 0.2][seed // 4 % 2],
     )
-    return random_model(seed, space), random_camera(seed, space, SIZE, distance=[1.2, 0.4, 0.15][seed // 2 % 3])
+    return random_model(seed, space), random_camera(
+        seed, space, SIZE, distance=[1.2, 0.4, 0.15][seed // 2 % 3]
+    )
 
 
 def assert_same_image(actual, expected, strays=0):
@@ -34,7 +36,9 @@ def assert_same_image(actual, expected, strays=0):
 
 def dense(lifted, voxels, labels):
     rows = torch.cat([lifted.weight[:, None], lifted.sums], dim=1).cpu()
-    return torch.zeros(voxels, labels, rows.shape[1]).index_put((lifted.voxel.cpu(), lifted.label.cpu()), rows)
+    return torch.zeros(voxels, labels, rows.shape[1]).index_put(
+        (lifted.voxel.cpu(), lifted.label.cpu()), rows
+    )
 
 
 @pytest.mark.parametrize("backend", COMPILED)
@@ -98,7 +102,9 @@ def test_lifting_gives_the_same_bits_on_any_number_of_threads():
 def test_one_rasterizer_serves_several_python_threads():
     model, camera = random_case(0)
     shared, pictures = Rasterizer(model), []
-    threads = [threading.Thread(target=lambda: pictures.append(shared.render(camera).color)) for _ in range(4)]
+    threads = [
+        threading.Thread(target=lambda: pictures.append(shared.render(camera).color)) for _ in range(4)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -66,6 +66,10 @@ class Camera:
             self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y
         )
 
+    def has_shape_of(self, width: int, height: int) -> bool:
+        """An image of this size is the camera's, enlarged or reduced, give or take a pixel of rounding."""
+        return abs(width * self.height - height * self.width) <= self.width + self.height
+
     def limited_to(self, longest_side: int) -> Camera:
         shrink = min(1.0, longest_side / max(self.width, self.height))
         return self.resized(max(1, round(self.width * shrink)), max(1, round(self.height * shrink)))

@@ -87,6 +87,8 @@ class CudaLaunch:
         try:
             function = _checked(driver.cuModuleGetFunction(_loaded_module(self._index), kernel.encode()))
             grid, block = (*grid_for(job), 1), (BLOCK_WIDTH, BLOCK_HEIGHT, 1)
-            _checked(driver.cuLaunchKernel(function, *grid, *block, 0, stream, ctypes.addressof(arguments), 0))
+            _checked(
+                driver.cuLaunchKernel(function, *grid, *block, 0, stream, ctypes.addressof(arguments), 0)
+            )
         finally:
             driver.cuCtxPopCurrent()

@@ -63,7 +63,10 @@ class ReferenceBackend:
     def blend(self, camera: Camera, *, color: bool, surface: bool) -> Blended:
         rays = self._cast(camera)
         weight, light, depth = self._weights(rays)  # each [R, N]
-        images = {"transmittance": 1 - weight.sum(dim=1), "mean_depth": depth.sum(dim=1) * rays.z_per_distance}
+        images = {
+            "transmittance": 1 - weight.sum(dim=1),
+            "mean_depth": depth.sum(dim=1) * rays.z_per_distance,
+        }
         if color:
             images["color"] = weight @ self._colors(rays.center)
         if surface:
@@ -104,14 +107,18 @@ class ReferenceBackend:
         projected = in_camera[..., :2] / in_camera[..., 2:] * focal + middle - 0.5
         low = projected.where(ahead, torch.inf).amin(dim=1)  # [N, 2]
         high = projected.where(ahead, -torch.inf).amax(dim=1)
-        pixels = torch.cartesian_prod(torch.arange(camera.height), torch.arange(camera.width)).flip(1)[:, None]
+        pixels = torch.cartesian_prod(torch.arange(camera.height), torch.arange(camera.width)).flip(1)[
+            :, None
+        ]
         in_box = ((pixels >= low.round()) & (pixels <= high.round()) & (high >= 0)).all(dim=-1)
         in_octant = ((octant[:, None, None] == _octant(corners)) & ahead[..., 0]).any(dim=-1)
         return in_box & in_octant & (center.norm(dim=1) >= near)
 
     def _samples(self, rays: _Rays, count: int) -> tuple[Tensor, Tensor]:
         """Distances and optical depths [R, N, count]."""
-        distance = rays.entry[..., None] + rays.length[..., None] * (torch.arange(count).double() + 0.5) / count
+        distance = (
+            rays.entry[..., None] + rays.length[..., None] * (torch.arange(count).double() + 0.5) / count
+        )
         offset = distance[..., None] * rays.direction[:, None, None] - rays.center[:, None]
         local = offset / self._size[:, None, None] + 0.5  # [R, N, count, 3]
         raw = torch.zeros_like(distance)
@@ -134,8 +141,12 @@ class ReferenceBackend:
     def _median(self, rays: _Rays, weight: Tensor, light: Tensor) -> Tensor:
         entry_light, last = light.where(light > 0.5, torch.inf).min(dim=1)
         distance, optical = (x[torch.arange(len(last)), last] for x in self._samples(rays, MEDIAN_SAMPLES))
-        still_bright = (entry_light[:, None] * torch.exp(-optical.cumsum(dim=1)) > 0.5).sum(dim=1, keepdim=True)
-        return distance.gather(1, still_bright.clamp(max=MEDIAN_SAMPLES - 1))[:, 0].where(weight.any(dim=1), 0)
+        still_bright = (entry_light[:, None] * torch.exp(-optical.cumsum(dim=1)) > 0.5).sum(
+            dim=1, keepdim=True
+        )
+        return distance.gather(1, still_bright.clamp(max=MEDIAN_SAMPLES - 1))[:, 0].where(
+            weight.any(dim=1), 0
+        )
 
     def _colors(self, center: Tensor) -> Tensor:
         count = (self._model.space.sh_degree + 1) ** 2 - 1

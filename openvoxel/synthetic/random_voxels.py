@@ -19,7 +19,9 @@ def random_model(seed: int, space: VoxelSpace, *, depth: int = 5, splits: int = 
         divided, rest = cells[:splits], cells[splits:]
         leaves.append(rest[: (len(rest) + 1) // 2])
         cells = (2 * divided[:, None] + CORNER_OFFSETS).flatten(0, 1)
-    levels = torch.cat([torch.full((len(at),), level, dtype=torch.int8) for level, at in enumerate(leaves, 1)])
+    levels = torch.cat(
+        [torch.full((len(at),), level, dtype=torch.int8) for level, at in enumerate(leaves, 1)]
+    )
     order = torch.randperm(len(levels), generator=random)
     paths, levels = paths_from_cells(torch.cat(leaves), levels)[order], levels[order]
     points, rows = grid_points(paths, levels)

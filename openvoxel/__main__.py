@@ -1,0 +1,3 @@
+from openvoxel.cli.main import main
+
+main()

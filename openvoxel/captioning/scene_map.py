@@ -1,0 +1,37 @@
+"""The scene map, as ``scene_map.json`` holds it, and the embeddings that are kept beside it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from openvoxel.geometry.box import Box, Point
+
+
+class SceneObject(BaseModel):
+    id: int
+    center: Point  # in the capture's world, as the box is
+    caption: str  # category, appearance, function, placement
+    category: str
+    description: str
+    box: Box
+    parent: int | None = None
+    voxels: int
+    views: list[str]  # those that show it best, best first
+    thumbnail: str  # relative to the scene folder
+
+
+class SceneMap(BaseModel):
+    version: Literal[1] = 1
+    objects: list[SceneObject]
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Unit vectors, with a row for each object of the map, in its order."""
+
+    pictures: np.ndarray  # [O, D] in the image embedder's space
+    texts: np.ndarray  # [O, 3, E] of the description, the category and the caption

@@ -1,0 +1,135 @@
+"""Finds the views that show each group best, and cuts it out of them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+from scipy import ndimage
+
+from openvoxel.capture.views import View
+from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.matching import iou, overlaps
+from openvoxel.raster.rasterizer import Rasterizer
+
+PHOTO_SIZE = 2048
+CUTOUT_SIZE = 512
+# The share of a picture from which more size counts for less.
+AMPLE_AREA = 0.1
+CUT_OFF_VALUE = 0.4
+# What a view in which the segmenter did not find the group is worth, in place of the mask's IoU.
+UNCONFIRMED_VALUE = 0.15
+# Two views count as alike when they look at a thing from less than about this angle apart.
+ALIKE_RADIANS = 0.15
+MARGIN = 0.08
+GREY = 128
+
+
+@dataclass(frozen=True)
+class Cutout:
+    """The box around a group in one photo."""
+
+    picture: np.ndarray  # [H, W, 3] uint8
+    mask: np.ndarray  # [H, W] uint8 coverage
+
+    def isolated(self) -> np.ndarray:
+        """On plain grey."""
+        share = self.mask[..., None] / 255
+        return (share * self.picture + (1 - share) * GREY).round().astype(np.uint8)
+
+
+class Sightings:
+    """The groups as the segmented views show them."""
+
+    def __init__(self, rasterizer: Rasterizer, groups: Groups, views: Sequence[View]) -> None:
+        self._rasterizer, self._groups = rasterizer, groups
+        self._voxel_ids = torch.from_numpy(groups.voxel_ids).to(rasterizer.device)
+        self._views = [view for view in views if view.name in groups.view_masks]
+
+    def best_views(self, centers: np.ndarray, count: int) -> dict[int, list[View]]:
+        """For each group id, up to ``count`` views, best first: large, whole, sharp and unlike each other."""
+        values = np.array([self._values(view) for view in self._views]).T
+        positions = np.array([view.camera.position for view in self._views])
+        return {
+            group: [self._views[index] for index in _varied(value, positions - center, count)]
+            for group, (value, center) in enumerate(zip(values, centers, strict=True), 1)
+        }
+
+    def cutouts(self, chosen: dict[int, list[View]]) -> dict[int, list[Cutout]]:
+        """For each group id, a cutout from each of its views. Reads each photo once."""
+        wanted = defaultdict(list)
+        for group, views in chosen.items():
+            for view in views:
+                wanted[view].append(group)
+        cut = {}
+        for view, groups in wanted.items():
+            photo = view.limited_to(PHOTO_SIZE).photo()
+            found, rendered = self._masks(view)
+            for group in groups:
+                cut[group, view] = _cut(
+                    photo, found == group if (found == group).any() else rendered == group
+                )
+        return {group: [cut[group, view] for view in views] for group, views in chosen.items()}
+
+    def _masks(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        found = self._groups.view_masks[view.name]
+        hits = self._rasterizer.trace(view.camera.resized(found.shape[1], found.shape[0]))
+        return found, hits.ids(self._voxel_ids).cpu().numpy()
+
+    def _values(self, view: View) -> np.ndarray:
+        def per_group(ids: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+            return np.bincount(ids.ravel(), weights, minlength=self._groups.count + 1)[1:]
+
+        found, rendered = self._masks(view)
+        grey = cv2.cvtColor(view.limited_to(max(found.shape)).photo(), cv2.COLOR_RGB2GRAY).astype(np.float32)
+        grey = cv2.resize(grey, found.shape[::-1])
+        edges = cv2.Sobel(grey, -1, 1, 0) ** 2 + cv2.Sobel(grey, -1, 0, 1) ** 2
+        pixels = per_group(rendered)
+        sharpness = (per_group(rendered, edges.ravel()) / pixels.clip(min=1) + 1) ** 0.5
+        rim = sum(
+            per_group(np.concatenate([ids[0], ids[-1], ids[:, 0], ids[:, -1]])) for ids in (found, rendered)
+        )
+        wholeness = np.interp(rim / np.sqrt(pixels.clip(min=1)), [0, 1], [1, CUT_OFF_VALUE])
+        agreement = np.full(len(pixels), UNCONFIRMED_VALUE)
+        matched = iou(overlaps(found, rendered)).diagonal()[1:]
+        agreement[: len(matched)] = matched.clip(min=UNCONFIRMED_VALUE)
+        area = pixels / rendered.size
+        return (area * np.minimum(area, AMPLE_AREA)) ** 0.375 * wholeness * sharpness * agreement
+
+
+def _varied(value: np.ndarray, towards_cameras: np.ndarray, count: int) -> list[int]:
+    directions = towards_cameras / np.linalg.norm(towards_cameras, axis=1, keepdims=True).clip(min=1e-300)
+    # A glimpse shows mostly other things, and would be evidence for them.
+    value = np.where(value >= 0.25 * value.max(), value, 0)
+    chosen: list[int] = []
+    while len(chosen) < count and value.max() > 0:
+        chosen.append(int(value.argmax()))
+        apart = np.linalg.norm(directions - directions[chosen[-1]], axis=1)
+        value = value * (1 - 0.5 * np.exp(-((apart / ALIKE_RADIANS) ** 2)))
+        value[chosen[-1]] = 0
+    return chosen
+
+
+def _cut(photo: np.ndarray, mask: np.ndarray) -> Cutout:
+    # Stray specks must not stretch the frame.
+    pieces = ndimage.label(mask, np.ones((3, 3)))[0]
+    sizes = np.bincount(pieces[mask])
+    x, y, width, height = cv2.boundingRect((sizes >= 0.1 * sizes.max())[pieces].view(np.uint8))
+    margin = MARGIN * np.sqrt(width * height) + 1
+    box = np.clip([x - margin, y - margin, x + width + margin, y + height + margin], 0, mask.shape[::-1] * 2)
+    shape = box[2:] - box[:2]
+    size = np.maximum(shape * CUTOUT_SIZE / shape.max(), 8).round().astype(int)
+
+    def framed(pixels: np.ndarray) -> np.ndarray:
+        left, top, right, bottom = box / (mask.shape[::-1] * 2) * (pixels.shape[1::-1] * 2)
+        image = Image.fromarray(pixels)
+        return np.array(
+            image.resize((size[0], size[1]), Image.Resampling.BICUBIC, (left, top, right, bottom))
+        )
+
+    return Cutout(framed(photo), framed(cv2.dilate(mask.astype(np.uint8) * 255, np.ones((3, 3), np.uint8))))

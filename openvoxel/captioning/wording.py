@@ -1,0 +1,101 @@
+"""Asks the describer about pictures and puts its replies into the canonical form of a caption.
+
+A small model cannot write that form when asked to, so each part is a question of its own. It also
+guesses freely, so it is asked in several ways and the image embedder picks the reply that fits best.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+import numpy as np
+
+from openvoxel.models.roles import Describer, ImageEmbedder, Question, SeenPictures
+
+# Each line of a prompt file is one way to ask: the question, a bar, and the opening of the reply.
+MAX_TOKENS = {"description": 16, "appearance": 12, "function": 8, "placement": 7}
+MAX_CATEGORY_WORDS = 3
+
+_COLOURS = "black|white|gr[ae]y|red|orange|yellow|green|blue|purple|pink|brown|beige|light|dark|bright"
+_LEADING_LOOKS = re.compile(
+    rf"^(?:(?:{_COLOURS}|and|colou?r(?:ed)?|large|small|\w+-(?:colou?red|shaped))[ ,]+)+"
+)
+# "round, red tin" goes on after its comma; "tin, which is red" does not.
+_AFTER_SUBJECT = re.compile(
+    r",? (?:with|on|in|at|of|for|from|or|that|which|likely|possibly|specifically|against|near|next|inside"
+    r"|and an?|is|are|has|holds|sits|titled|made|set|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several|open))\b.*"
+)
+_DANGLING = re.compile(r"(?:[ ,]+(?:a|an|the|and|or|with|of|on|in|to|has|is|that|which|for))+[ ,]*$")
+
+
+@dataclass(frozen=True)
+class Wording:
+    description: str
+    category: str
+    caption: str
+
+
+def prompts_text() -> dict[str, str]:
+    return {
+        name: (resources.files("openvoxel.prompts") / f"{name}.txt").read_text("utf-8") for name in MAX_TOKENS
+    }
+
+
+def describe(
+    describer: Describer, judge: ImageEmbedder, pictures: Sequence[np.ndarray], embeddings: np.ndarray
+) -> list[Wording]:
+    """``embeddings`` [P, D] are the judge's, of the things in the pictures."""
+    seen = describer.look(pictures)
+
+    def best(prompt: str, categories: list[str]) -> list[str]:
+        chosen = []
+        for replies, category, embedding in zip(
+            _ask(seen, prompt, categories), categories, embeddings, strict=True
+        ):
+            claims = [f"a photo of a {category} {reply}.".replace("  ", " ") for reply in replies]
+            chosen.append(
+                replies[int((judge.embed_texts(claims) @ embedding).argmax()) if len(claims) > 1 else 0]
+            )
+        return chosen
+
+    descriptions = best("description", [""] * len(pictures))
+    categories = [category_of(description) for description in descriptions]
+    parts = [best(part, categories) for part in ("appearance", "function", "placement")]
+    return [
+        Wording(description, category, canonical(category, *details))
+        for description, category, *details in zip(descriptions, categories, *parts, strict=True)
+    ]
+
+
+def category_of(description: str) -> str:
+    """The noun phrase that a description starts with, without its colours."""
+    subject = _LEADING_LOOKS.sub("", _AFTER_SUBJECT.sub("", description.lower()).rpartition(", ")[2])
+    return " ".join(re.findall(r"\w[\w'-]*", subject)[-MAX_CATEGORY_WORDS:]) or "object"
+
+
+def canonical(category: str, appearance: str, function: str, placement: str) -> str:
+    """Category, appearance, function, placement. Commas only separate these, so a reader can split on them."""
+    parts = (category, appearance, function and f"for {function}", placement)
+    return ", ".join(part.replace(",", "") for part in parts if part)
+
+
+def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[list[str]]:
+    """For each picture, its distinct replies to the prompt's lines."""
+    rounds = []
+    for line in prompts_text()[prompt].splitlines():
+        questions = [Question(*line.replace("{category}", category).split(" | ")) for category in categories]
+        rounds.append(seen.ask(questions, MAX_TOKENS[prompt]))
+    return [
+        list(dict.fromkeys(filter(None, map(_tidy, replies)))) or [""]
+        for replies in zip(*rounds, strict=True)
+    ]
+
+
+def _tidy(reply: str) -> str:
+    """One printable line, without repeats or the loose end of a reply that was cut off."""
+    words = "".join(character if character.isprintable() else " " for character in reply).split()
+    phrases = dict.fromkeys(" ".join(words).strip(" ,").split(", "))  # greedy decoding repeats itself
+    return _DANGLING.sub("", ", ".join(phrases))

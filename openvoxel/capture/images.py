@@ -1,0 +1,84 @@
+"""Image files: photos, depth maps and masks."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from openvoxel.errors import CaptureError
+
+# Some sensors mark a failed measurement with the largest value and not with 0.
+INVALID_DEPTH = 65535
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise CaptureError(f"{path} is missing. Restore it, or remove the entry that names it.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise CaptureError(
+            f"{path} cannot be read as an image ({error}). Replace it, or remove the entry that names it."
+        ) from error
+
+
+def file_digest(path: Path) -> bytes:
+    with _reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    with _reading(path), Image.open(path) as image:
+        return image.size
+
+
+def read_photo(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """[H, W, 3] uint8 RGB at ``size`` (width, height)."""
+    with _reading(path), Image.open(path) as image:
+        # Pillow would clip 16-bit grey to 8 bits and not scale it.
+        sixteen_bit = image.mode.startswith("I;16")
+        photo = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if sixteen_bit else image
+        return np.array(photo.convert("RGB").resize(size, Image.Resampling.LANCZOS))
+
+
+def read_mask(path: Path) -> np.ndarray:
+    """[H, W] bool: the pixels that are neither black nor transparent."""
+    with _reading(path), Image.open(path) as image:
+        if len(image.getbands()) == 1:
+            return np.asarray(image) != 0
+        pixels = np.asarray(image.convert("RGBA"))
+        return pixels[..., :3].any(axis=2) & (pixels[..., 3] > 0)
+
+
+def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """[H, W] float32 in the file's own unit at ``size`` (width, height), 0 = unknown."""
+    with _reading(path):
+        if path.suffix.lower() == ".npy":
+            stored = np.load(path, allow_pickle=False).squeeze()
+        else:
+            with Image.open(path) as image:
+                stored = np.asarray(image)
+    if stored.ndim != 2 or stored.dtype.itemsize < 2 or stored.dtype.kind not in "uif":
+        raise CaptureError(
+            f"{path} is a picture, not a depth map. Export depth as one 16-bit channel or as a .npy array."
+        )
+    valid = np.isfinite(stored) & (stored > 0) & (stored != INVALID_DEPTH)
+    # Interpolation would invent surfaces across depth edges.
+    return cv2.resize(
+        np.where(valid, stored, 0).astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT
+    )
+
+
+def encode_image(pixels: np.ndarray, file_format: str) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, file_format)
+    return buffer.getvalue()

@@ -1,0 +1,120 @@
+"""Commands that read a scene."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from openvoxel.cli.options import HERE, AsJson, Device, SceneOption
+from openvoxel.cli.terminal import point, print_table, printable, showing_progress
+from openvoxel.errors import QueryError
+
+if TYPE_CHECKING:
+    from openvoxel.scene.answers import Answer
+
+NO_MATCH = 1
+
+
+def query(
+    text: Annotated[str, typer.Argument(help="What to find, in your own words.")],
+    scene: SceneOption = HERE,
+    view: Annotated[str | None, typer.Option(metavar="NAME", help="The photo to draw the answer in.")] = None,
+    mask: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Write the mask, white on black.")
+    ] = None,
+    overlay: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Write the photo with the answer outlined.")
+    ] = None,
+    as_json: AsJson = False,
+    device: Device = "auto",
+) -> None:
+    """Find an object by text. Prints its ids, score, position and caption."""
+    if view is None and (mask or overlay):
+        raise QueryError("--mask and --overlay draw on a photo. Name one with --view.")
+    from openvoxel.cli import pictures
+
+    if mask:
+        pictures.check_destination(mask, (".png",))
+    if overlay:
+        pictures.check_destination(overlay, (".png", ".jpg", ".jpeg"))
+    from openvoxel.scene.scene import Scene
+
+    with showing_progress() as progress:
+        opened = Scene(scene, device=device, progress=progress)
+        if taken := [path for path in (mask, overlay) if path and opened.holds_photo(path)]:
+            raise QueryError(f"{taken[0]} is a photo of the capture. Write the picture elsewhere.")
+        photo = opened.photo(view) if view and overlay else None
+        answer = opened.query(text, view)
+    if answer.mask is not None:
+        if mask:
+            pictures.save_picture(mask, answer.mask.astype("uint8") * 255)
+        if overlay and photo is not None:
+            pictures.save_picture(overlay, pictures.overlay(photo, answer.mask))
+        if answer.ids and not answer.mask.any():
+            print(printable(f"The answer is not visible in {view}."), file=sys.stderr)
+    if as_json:
+        _print_json(answer, view)
+    else:
+        _print_answer(answer)
+    if not answer.ids:
+        raise typer.Exit(NO_MATCH)
+
+
+def list_objects(scene: SceneOption = HERE, as_json: AsJson = False) -> None:
+    """Show the objects as a table."""
+    from openvoxel.captioning.scene_map import SceneMap
+    from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+
+    scene_map = SceneFolder(scene).read_json("caption", SCENE_MAP, SceneMap)
+    if as_json:
+        print(json.dumps(scene_map.model_dump(), indent=2))
+    else:
+        rows = [(o.id, point(o.center), point(o.box.size, " x "), o.caption) for o in scene_map.objects]
+        print_table(["id", "center", "size", "caption"], rows)
+
+
+def evaluate(
+    queries: Annotated[Path, typer.Argument(help='A JSON list of {"text", "kind", "view", "mask"}.')],
+    scene: SceneOption = HERE,
+    as_json: AsJson = False,
+    device: Device = "auto",
+) -> None:
+    """Score the scene against labelled queries."""
+    from openvoxel.evaluation import scoring
+    from openvoxel.scene.scene import Scene
+
+    with showing_progress() as progress:
+        report = scoring.evaluate(Scene(scene, device=device, progress=progress), queries, progress)
+    if as_json:
+        print(json.dumps(report.model_dump(), indent=2))
+        return
+    means = [(f"best-group (of {report.objects} objects)", report.best_group), *report.kinds.items()]
+    print_table(["kind", "count", "score"], [(kind, m.count, f"{m.score:.1f}") for kind, m in means if m])
+
+
+def _print_json(answer: Answer, view: str | None) -> None:
+    document = {
+        "query": answer.query,
+        "view": view,
+        "ids": answer.ids,
+        "instances": [asdict(instance) for instance in answer.instances],
+        "candidates": [asdict(instance) for instance in answer.candidates],
+        "mask_pixels": None if answer.mask is None else int(answer.mask.sum()),
+    }
+    print(json.dumps(document, indent=2))
+
+
+def _print_answer(answer: Answer) -> None:
+    if not answer.ids:
+        nearest = "; ".join(f"{c.ids[0]} ({c.caption.partition(',')[0]})" for c in answer.candidates)
+        print(printable(f"Nothing matches {answer.query!r}. Nearest: {nearest}."), file=sys.stderr)
+        return
+    rows = [
+        (" ".join(map(str, i.ids)), f"{i.score:.2f}", point(i.center), i.caption) for i in answer.instances
+    ]
+    print_table(["ids", "score", "center", "caption"], rows)

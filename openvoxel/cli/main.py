@@ -1,0 +1,38 @@
+"""The ``openvoxel`` program. Commands import what is heavy themselves, so that ``--help`` is instant."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import typer
+
+from openvoxel.cli import asking, demo, making
+from openvoxel.cli.terminal import printable
+from openvoxel.errors import OpenVoxelError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Group a 3D capture into objects, caption them, and find them by text.",
+    epilog="Exit status: 0 done, 1 a query matched nothing, 2 bad input or set-up.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, making.run, making.build, making.group, making.caption, asking.query):
+    app.command()(command)
+app.command("list")(asking.list_objects)
+app.command("eval")(asking.evaluate)
+app.command("settings")(making.list_settings)
+
+
+def main() -> None:
+    # transformers warns about every model that we load; what matters, we check ourselves.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        app(prog_name="openvoxel")
+    except OpenVoxelError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,40 @@
+"""The pictures that a query writes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from openvoxel.capture.images import encode_image
+from openvoxel.errors import SetupError
+from openvoxel.scene.folder import write_atomically
+
+OUTLINE = (255, 235, 0)
+SURROUND_BRIGHTNESS = 0.45
+
+
+def overlay(photo: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The photo with the answer outlined and the rest dimmed."""
+    reach = max(1, round(max(mask.shape) / 400))
+    grown = cv2.dilate(
+        mask.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * reach + 1,) * 2)
+    )
+    picture = (photo * SURROUND_BRIGHTNESS).astype(np.uint8)
+    picture[grown > 0] = OUTLINE
+    picture[mask] = photo[mask]
+    return picture
+
+
+def check_destination(path: Path, suffixes: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise SetupError(f"{path} has the wrong suffix. Use {' or '.join(suffixes)}.")
+
+
+def save_picture(path: Path, pixels: np.ndarray) -> None:
+    try:
+        write_atomically(path, encode_image(pixels, Image.registered_extensions()[path.suffix.lower()]))
+    except OSError as error:
+        raise SetupError(f"{path} cannot be written ({error.strerror}). Choose another place.") from error

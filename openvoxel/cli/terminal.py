@@ -1,0 +1,90 @@
+"""Tables on standard output, and progress on standard error."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from openvoxel.stages import Progress
+
+SECONDS_BETWEEN_LINES = 15
+PIPE_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    """Keeps control codes in captions and file names away from the terminal."""
+    return "".join(character if character.isprintable() or character == "\n" else " " for character in text)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The last column wraps on a terminal; in a pipe, a row is always one line."""
+    table = Table(box=None, pad_edge=False)
+    for title in header:
+        table.add_column(title, no_wrap=title != header[-1])
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell)).replace("\n", " ")) for cell in row))
+    if sys.stdout.isatty():
+        Console().print(table)
+    else:
+        for line in Console(width=PIPE_WIDTH).render_lines(table, pad=False):
+            print("".join(segment.text for segment in line).rstrip())
+
+
+def point(values: Iterable[float], separator: str = ", ") -> str:
+    return separator.join(f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}" for value in values)
+
+
+class _Bars(Progress):
+    def __init__(self, display: bars.Progress) -> None:
+        self._display = display
+        self._tasks: dict[str, bars.TaskID] = {}
+
+    def update(self, task: str, done: int, total: int) -> None:
+        if task not in self._tasks:
+            self._tasks[task] = self._display.add_task(task)
+        self._display.update(self._tasks[task], completed=done, total=total)
+
+    def note(self, message: str) -> None:
+        self._display.console.print(Text(printable(message)))
+
+
+class _Lines(Progress):
+    """For log files, where a bar would show only once it is full."""
+
+    def __init__(self) -> None:
+        self._started = self._printed = 0.0
+
+    def update(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done == 0:
+            self._started = self._printed = now
+        elif done == total:
+            self.note(f"{task}: {total} done in {timedelta(seconds=round(now - self._started))}")
+        elif now - self._printed > SECONDS_BETWEEN_LINES:
+            left = (now - self._started) * (total - done) / done
+            self.note(f"{task}: {done} of {total}, {timedelta(seconds=round(left))} left")
+            self._printed = now
+
+    def note(self, message: str) -> None:
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
+    time_left = bars.TimeRemainingColumn(elapsed_when_finished=True)
+    with bars.Progress(
+        *columns, time_left, console=Console(stderr=True), speed_estimate_period=600, redirect_stdout=False
+    ) as display:
+        yield _Bars(display)

@@ -1,0 +1,97 @@
+"""Scores a scene's groups and answers against labelled masks. All figures are in percent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from pydantic import BaseModel
+
+from openvoxel.capture.images import read_mask
+from openvoxel.errors import QueryError
+from openvoxel.evaluation.query_file import LabelledQuery, read_queries
+from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.matching import iou, overlaps
+from openvoxel.scene.scene import Scene
+from openvoxel.stages import Progress
+
+
+class QueryScore(BaseModel):
+    text: str
+    kind: str
+    view: str
+    ids: list[int]
+    score: float  # the IoU; for a thing that is absent, 100 if nothing was returned and else 0
+
+
+class Mean(BaseModel):
+    count: int
+    score: float
+
+
+class Report(BaseModel):
+    objects: int
+    best_group: Mean | None  # over the distinct masks; None if there are none
+    kinds: dict[str, Mean]
+    queries: list[QueryScore]
+
+
+def evaluate(scene: Scene, query_file: Path, progress: Progress) -> Report:
+    queries = read_queries(query_file)
+    objects = len(scene.objects)
+    # First, since it also finds a bad view or mask before any model is loaded.
+    best_group = best_group_iou(scene, query_file)
+    scores = [_score(scene, query, query_file) for query in progress.track("Scoring queries", queries)]
+    kinds = {query.kind: _mean([s.score for s in scores if s.kind == query.kind]) for query in queries}
+    return Report(objects=objects, best_group=best_group, kinds=kinds, queries=scores)
+
+
+def best_group_iou(scene: Scene, query_file: Path) -> Mean | None:
+    """Gives each distinct mask the one object that overlaps it best: grouping apart from language."""
+    scores = [
+        100 * iou(overlaps(truth, scene.render(camera).ids))[1:, 1:].max(initial=0)
+        for camera, truth in _distinct_labels(scene, query_file)
+    ]
+    return _mean(scores) if scores else None
+
+
+def mask_iou(first: np.ndarray, second: np.ndarray) -> float:
+    return 100 * np.count_nonzero(first & second) / max(1, np.count_nonzero(first | second))
+
+
+def _distinct_labels(scene: Scene, query_file: Path) -> Iterator[tuple[Camera, np.ndarray]]:
+    labelled = {(scene.camera(q.view), q.mask_path(query_file)): q.view for q in read_queries(query_file)}
+    return (_label(scene, view, mask) for (_, mask), view in labelled.items() if mask is not None)
+
+
+def _label(scene: Scene, view: str, path: Path) -> tuple[Camera, np.ndarray]:
+    """The mask, and the view's camera at the mask's size."""
+    truth, camera = read_mask(path), scene.camera(view)
+    height, width = truth.shape
+    if not camera.has_shape_of(width, height):
+        raise QueryError(
+            f"{path} is {width}x{height}, which is not the shape of the view {view} "
+            f"({camera.width}x{camera.height}). Use a mask of the whole photo."
+        )
+    if not truth.any():
+        raise QueryError(f"{path} marks no pixel. For a thing that is absent, give null as the mask.")
+    return camera.resized(width, height), truth
+
+
+def _score(scene: Scene, query: LabelledQuery, query_file: Path) -> QueryScore:
+    path = query.mask_path(query_file)
+    if path is None:
+        answer = scene.query(query.text, query.view)
+        score = 0.0 if answer.ids else 100.0
+    else:
+        camera, truth = _label(scene, query.view, path)
+        answer = scene.query(query.text, camera)
+        assert answer.mask is not None
+        score = mask_iou(answer.mask, truth)
+    return QueryScore(text=query.text, kind=query.kind, view=query.view, ids=answer.ids, score=score)
+
+
+def _mean(scores: Sequence[float]) -> Mean:
+    return Mean(count=len(scores), score=fmean(scores))

@@ -1,0 +1,57 @@
+"""Counts, over all views, how often two groups lie in one mask."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+MERGE_SHARE = 0.5
+
+
+class Togetherness:
+    def __init__(self, ids: np.ndarray) -> None:
+        """``ids`` are the groups to follow."""
+        self._ids = ids
+        self._together = np.zeros((len(ids), len(ids)), np.float32)
+        self._judged = np.zeros_like(self._together)
+
+    def add(self, known: np.ndarray, masks: Iterable[np.ndarray]) -> None:
+        """One view: its groups [H, W] and its masks, which may nest."""
+        length = int(self._ids.max(initial=0)) + 1
+
+        def pixels(ids: np.ndarray) -> np.ndarray:
+            return np.bincount(ids.ravel(), minlength=length)[self._ids]
+
+        areas = pixels(known)
+        held = np.array([pixels(known[mask]) > areas / 2 for mask in masks], np.float32).reshape(
+            -1, len(areas)
+        )
+        rows = np.flatnonzero(held.any(axis=0))
+        # A view counts for more, the more it shows of the smaller of the two.
+        weight = np.sqrt(np.minimum.outer(areas[rows], areas[rows]))
+        self._judged[np.ix_(rows, rows)] += weight
+        self._together[np.ix_(rows, rows)] += weight * (held[:, rows].T @ held[:, rows] > 0)
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """[P, 2] pairs that some mask held, and the share [P] of the views of both in which one did."""
+        first, second = np.nonzero(np.triu(self._together, 1))
+        shares = self._together[first, second] / self._judged[first, second]
+        return self._ids[np.stack([first, second], axis=1)], shares
+
+    def merges(self) -> np.ndarray:
+        """[M, 2] pairs to join, surest first. Joined groups pool their evidence, so that a scrap
+        between two things cannot tie them together."""
+        together, judged, merges = self._together.copy(), self._judged.copy(), []
+        np.fill_diagonal(together, 0)
+        while together.size:
+            margin = together - MERGE_SHARE * judged
+            kept, gone = np.unravel_index(margin.argmax(), margin.shape)
+            if margin[kept, gone] <= 0:
+                break
+            merges.append((self._ids[gone], self._ids[kept]))
+            for table in (together, judged):
+                table[kept] += table[gone]
+                table[:, kept] += table[:, gone]
+                table[gone] = table[:, gone] = table[kept, kept] = 0
+        return np.array(merges, np.int64).reshape(-1, 2)

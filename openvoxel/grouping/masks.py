@@ -1,0 +1,36 @@
+"""A view's nested masks: as one label a pixel, and packed for keeping."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from openvoxel.models.roles import Proposal
+
+# A mask that better ones leave less of than this is only their fringe.
+MIN_SHARE_LEFT = 0.3
+
+
+def flatten(proposals: list[Proposal], shape: tuple[int, ...]) -> np.ndarray:
+    """[H, W] labels 1..m, 0 = no mask. Where masks overlap, the one with the better score wins."""
+    labels = np.zeros(shape, np.int32)
+    count = 0
+    for proposal in sorted(proposals, key=lambda proposal: -proposal.score):
+        free = proposal.mask & (labels == 0)
+        if np.count_nonzero(free) >= MIN_SHARE_LEFT * np.count_nonzero(proposal.mask):
+            count += 1
+            labels[free] = count
+    return labels
+
+
+def pack(proposals: list[Proposal]) -> dict[str, np.ndarray]:
+    return {
+        "bits": np.array([np.packbits(proposal.mask) for proposal in proposals], np.uint8),
+        "quality": np.array([(proposal.score, proposal.stability) for proposal in proposals]),
+    }
+
+
+def unpack(packed: dict[str, np.ndarray], shape: tuple[int, ...]) -> list[Proposal]:
+    return [
+        Proposal(np.unpackbits(bits, count=shape[0] * shape[1]).view(bool).reshape(shape), *quality)
+        for bits, quality in zip(packed["bits"], packed["quality"].tolist(), strict=True)
+    ]

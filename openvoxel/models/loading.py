@@ -1,0 +1,72 @@
+"""Chooses the device and the number type, and loads pretrained weights."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from openvoxel.errors import SetupError
+from openvoxel.stages import Progress
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.version.cuda and torch.cuda.is_available() else 0
+    if name == "auto":
+        return torch.device("cuda" if gpus else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise SetupError(f"there is no device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= gpus:
+        raise SetupError(f"{name} is not available: torch finds {gpus} CUDA devices. Pass --device cpu.")
+    return device
+
+
+def choose_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has it; emulated, it is several times slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+@dataclass(frozen=True)
+class Loader:
+    device: torch.device
+    progress: Progress
+
+    def autocast(self) -> torch.autocast:
+        """Keeps coordinates and sums in float32, which bfloat16 weights alone would not."""
+        enabled = choose_dtype(self.device) == torch.bfloat16
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
+
+    def model(self, kind: Any, name: str, dtype: torch.dtype | None = None) -> Any:
+        dtype = dtype or choose_dtype(self.device)
+        model, report = self._pretrained(
+            kind, name, dtype=dtype, use_safetensors=True, output_loading_info=True
+        )
+        # transformers would fill these with random numbers and go on.
+        if report["missing_keys"]:
+            raise SetupError(f"{name} is not a {kind.__name__}. Check the `models` settings.")
+        return model.to(self.device).eval()
+
+    def processor(self, kind: Any, name: str, **options: Any) -> Any:
+        return self._pretrained(kind, name, **options)
+
+    def _pretrained(self, kind: Any, name: str, **options: Any) -> Any:
+        options["trust_remote_code"] = False
+        try:
+            try:
+                return kind.from_pretrained(name, local_files_only=True, **options)
+            except (OSError, ValueError, TypeError):
+                self.progress.note(f"Downloading {name} from huggingface.co. This happens once.")
+                return kind.from_pretrained(name, **options)
+        except (OSError, ValueError, RuntimeError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise SetupError(
+                f"the model {name} did not load ({reason}). Check its name and the network, or name a "
+                "folder that holds it in the `models` settings."
+            ) from error

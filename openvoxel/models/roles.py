@@ -1,0 +1,64 @@
+"""What the stages need from a model. Pictures are [H, W, 3] uint8 RGB."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Proposal:
+    mask: np.ndarray  # [H, W] bool
+    score: float  # the model's own estimate of the mask's IoU
+    stability: float  # how little the mask depends on the threshold, 0..1
+
+
+class SegmentedPhoto(Protocol):
+    """A photo that is ready for prompts. Points are (x, y) pixels of the masks' grid."""
+
+    def propose(self, points: np.ndarray) -> list[list[Proposal]]:
+        """The nested things that each of [P, 2] points may mean."""
+        ...
+
+    def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:
+        """One [H, W] mask from points in and off a thing, and [H, W] logits of a guess at it."""
+        ...
+
+
+class Segmenter(Protocol):
+    def prepare(self, photo: np.ndarray, mask_size: tuple[int, int]) -> SegmentedPhoto:
+        """``mask_size`` is (width, height)."""
+        ...
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    opening: str  # the reply is made to start with this, which keeps a small model to the form
+
+
+class SeenPictures(Protocol):
+    def ask(self, questions: Sequence[Question], max_tokens: int) -> list[str]:
+        """One question for each picture; for each, the rest of the reply's first sentence."""
+        ...
+
+
+class Describer(Protocol):
+    def look(self, pictures: Sequence[np.ndarray]) -> SeenPictures: ...
+
+
+class TextEmbedder(Protocol):
+    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
+        """[T, D] unit vectors."""
+        ...
+
+
+class ImageEmbedder(TextEmbedder, Protocol):
+    """Puts pictures and texts into one space."""
+
+    def embed_images(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
+        """[I, D] unit vectors."""
+        ...

@@ -1,0 +1,69 @@
+"""SAM 2 as the segmenter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import Sam2Model, Sam2Processor
+
+from openvoxel.models.loading import Loader
+from openvoxel.models.roles import Proposal
+
+
+class Sam2:
+    def __init__(self, name: str, loader: Loader) -> None:
+        self._loader = loader
+        self._model = loader.model(Sam2Model, name, torch.float32)
+        self._processor = loader.processor(Sam2Processor, name)
+
+    @torch.inference_mode()
+    def prepare(self, photo: np.ndarray, mask_size: tuple[int, int]) -> _Photo:
+        inputs = self._processor(images=photo, input_data_format="channels_last", return_tensors="pt")
+        with self._loader.autocast():
+            embeddings = self._model.get_image_embeddings(inputs.pixel_values.to(self._loader.device))
+        return _Photo(self._model, self._loader, [level.contiguous() for level in embeddings], mask_size)
+
+
+class _Photo:
+    def __init__(self, model: Any, loader: Loader, embeddings: list[Tensor], size: tuple[int, int]) -> None:
+        self._model, self._loader, self._embeddings, self._size = model, loader, embeddings, size
+        # On a CPU, one prompt's activations fit the cache and a batch's do not: half the time a prompt.
+        self._batch = 1 if loader.device.type == "cpu" else 64
+
+    @torch.inference_mode()
+    def propose(self, points: np.ndarray) -> list[list[Proposal]]:
+        proposals = []
+        for batch in self._in_model_frame(points).split(self._batch):
+            logits, scores = self._decode(input_points=batch[None, :, None])
+            sure, possible = ((logits > level).flatten(2).count_nonzero(dim=2) for level in (1, -1))
+            stabilities = sure / possible.clamp(min=1)
+            for nested in zip(self._masks(logits), scores.tolist(), stabilities.tolist(), strict=True):
+                proposals.append([Proposal(*values) for values in zip(*nested, strict=True)])
+        return proposals
+
+    @torch.inference_mode()
+    def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:
+        device = self._loader.device
+        logits, _ = self._decode(
+            input_points=self._in_model_frame(np.concatenate([inside, outside]))[None, None],
+            input_labels=torch.tensor([[[1] * len(inside) + [0] * len(outside)]], device=device),
+            input_masks=torch.from_numpy(hint).float().to(device)[None, None],
+            multimask_output=False,
+        )
+        return self._masks(logits)[0, 0]
+
+    def _in_model_frame(self, points: np.ndarray) -> Tensor:
+        # The model itself adds the half pixel that leads from an index to a centre.
+        scale = self._model.config.prompt_encoder_config.image_size / np.array(self._size)
+        return torch.from_numpy((points + 0.5) * scale - 0.5).float().to(self._loader.device)
+
+    def _decode(self, **prompts: Any) -> tuple[Tensor, Tensor]:
+        with self._loader.autocast():
+            output = self._model(image_embeddings=self._embeddings, **prompts)
+        return output.pred_masks[0].float(), output.iou_scores[0].float()
+
+    def _masks(self, logits: Tensor) -> np.ndarray:
+        return (torch.nn.functional.interpolate(logits, self._size[::-1], mode="bilinear") > 0).cpu().numpy()

@@ -1,0 +1,163 @@
+"""Posed depth maps and photos to a shell of opaque, coloured voxels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openvoxel.capture.views import View
+from openvoxel.errors import CaptureError
+from openvoxel.geometry.box import as_point
+from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.tsdf import BLOCK, LATTICE_SIDE, DistanceField, blocks_near
+from openvoxel.settings import BuildSettings
+from openvoxel.stages import Progress
+from openvoxel.voxels.model import VoxelModel, VoxelSpace, sh0_from_color
+from openvoxel.voxels.octree import (
+    CORNER_OFFSETS,
+    MAX_LEVEL,
+    grid_points,
+    lattice_keys,
+    lattice_positions,
+    paths_from_cells,
+)
+
+SURVEYED_VIEWS = 32
+# The band of blocks around a surface holds several times as many lattice points as the shell has voxels.
+POINTS_PER_VOXEL = 8
+# Optical depth across one voxel, one voxel behind the surface.
+HARDNESS = 40.0
+NO_SURFACE = (
+    "the depth maps show no surface. Check that they hold depth, and set build.depth_unit to its unit."
+)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    middle: np.ndarray
+    distance: float  # from a camera to a typical surface
+    pixel_size: float  # on that surface
+
+
+def fuse(
+    views: Sequence[View], settings: BuildSettings, device: torch.device, progress: Progress
+) -> VoxelModel:
+    with_depth = [view for view in views if view.depth_path is not None]
+    if not with_depth:
+        raise CaptureError(
+            "the capture has no depth, and building from photos alone is not supported. "
+            "Give its frames a `depth_file_path`."
+        )
+    survey = _survey(with_depth)
+    size = settings.voxel_size or survey.pixel_size * settings.pixels_per_voxel
+    max_blocks = settings.max_voxels * POINTS_PER_VOXEL // BLOCK**3
+    while True:
+        lattice_from_world = ScaleAndShift(1 / size, as_point(LATTICE_SIDE / 2 - survey.middle / size))
+        blocks = _find_blocks(with_depth, lattice_from_world, max_blocks, progress)
+        if blocks is not None:
+            break
+        if settings.voxel_size:
+            raise CaptureError(
+                f"voxels of size {size:g} would number more than {settings.max_voxels:,}. "
+                "Raise build.voxel_size or build.max_voxels."
+            )
+        size *= math.sqrt(2)
+    if not len(blocks):
+        raise CaptureError(NO_SURFACE)
+
+    field = DistanceField(blocks.to(device))
+    for view in progress.track("Fusing depth", with_depth):
+        field.integrate(lattice_from_world.camera(view.camera), view.depth() * lattice_from_world.scale)
+    model = _painted(_shell(field, lattice_from_world.inverse(), survey.distance), views, progress)
+    progress.note(f"Built {len(model):,} voxels of size {size:.3g}.")
+    return model
+
+
+def _survey(views: Sequence[View]) -> _Survey:
+    points, distances, pixel_sizes = [], [], []
+    for view in views[:: -(-len(views) // SURVEYED_VIEWS)]:
+        depth = view.depth()
+        if (known := depth > 0).any():
+            points.append(np.median(view.camera.unproject(depth)[known], axis=0))
+            distances.append(float(np.median(depth[known])))
+            pixel_sizes.append(distances[-1] / view.camera.fx)
+    if not points:
+        raise CaptureError(NO_SURFACE)
+    return _Survey(np.median(points, axis=0), float(np.median(distances)), float(np.median(pixel_sizes)))
+
+
+def _find_blocks(
+    views: Sequence[View], lattice_from_world: ScaleAndShift, limit: int, progress: Progress
+) -> Tensor | None:
+    """None as soon as there are more than ``limit``."""
+    blocks = torch.zeros(0, dtype=torch.int64)
+    for view in progress.track("Finding surfaces", views):
+        near = blocks_near(lattice_from_world.camera(view.camera), view.depth() * lattice_from_world.scale)
+        blocks = torch.cat([blocks, near]).unique()
+        if len(blocks) > limit:
+            return None
+    return blocks
+
+
+def _backed(field: DistanceField, surface: Tensor) -> Tensor:
+    """The surface cells and those just behind them, which stop the rays that slip between samples."""
+    offsets = CORNER_OFFSETS.to(surface.device)
+    behind = torch.stack([field.at(surface + offset) < 0 for offset in offsets], dim=1)  # [N, 8]
+    keys = [lattice_keys(surface)]
+    for axis, step in enumerate(lattice_keys(torch.eye(3, device=surface.device))):
+        for side in (0, 1):
+            buried_face = behind[:, offsets[:, axis] == side].all(dim=1)
+            keys.append(keys[0][buried_face] + (2 * side - 1) * step)
+    return lattice_positions(torch.cat(keys).unique())
+
+
+def _shell(field: DistanceField, world_from_lattice: ScaleAndShift, scene_unit: float) -> VoxelModel:
+    """Grey voxels, in a frame centred on them whose unit is ``scene_unit`` of the world."""
+    surface = field.surface_cells()
+    if not len(surface):
+        raise CaptureError(NO_SURFACE)
+    cells = _backed(field, surface)
+    lowest = cells.amin(dim=0)
+    level = max(1, int((cells - lowest).max()).bit_length())
+    levels = torch.full((len(cells),), level, dtype=torch.int8, device=cells.device)
+    # In path order, voxels that are near in space are near in memory.
+    paths = paths_from_cells(cells - lowest, levels).sort().values
+    points, rows = grid_points(paths, levels)
+    distance = field.at((points >> MAX_LEVEL - level) + lowest).nan_to_num(-1.0)
+
+    size = world_from_lattice.scale / scene_unit
+    middle = world_from_lattice.points(lowest.cpu().numpy() + 2 ** (level - 1))
+    space = VoxelSpace(
+        extent=size * 2**level, world_from_scene=ScaleAndShift(scene_unit, as_point(middle)), samples=2
+    )
+    density = -distance * HARDNESS / (space.density_scale * size)
+    grey, no_harmonics = density.new_zeros(len(paths), 3), density.new_zeros(len(paths), 0, 3)
+    return VoxelModel(paths, levels, rows, density, grey, no_harmonics, space=space)
+
+
+def _painted(model: VoxelModel, views: Sequence[View], progress: Progress) -> VoxelModel:
+    """Each voxel takes the mean of the pixels that it would be blended into."""
+    rasterizer = Rasterizer(model)
+    totals = model.sh0.new_zeros(len(model), 4)  # weighted RGB, weight
+    for view in progress.track("Colouring voxels", views):
+        lifted = rasterizer.lift(view.camera, values=torch.from_numpy(view.photo()) / 255)
+        totals[lifted.voxel] += torch.cat([lifted.sums, lifted.weight[:, None]], dim=1)
+    # A voxel that no photo shows borrows from the smallest cube around it that one does.
+    seen = totals.cpu()
+    filled, level = seen.clone(), int(model.levels[0])
+    for coarser in range(1, level + 1):
+        cube = (model.paths.cpu() >> 3 * (MAX_LEVEL - level + coarser)).unique_consecutive(
+            return_inverse=True
+        )[1]
+        unseen = filled[:, 3] < 1e-3
+        if not unseen.any():
+            break
+        filled[unseen] = torch.zeros_like(seen).index_add_(0, cube, seen)[cube[unseen]]
+    color = filled[:, :3] / filled[:, 3:].clamp(min=1e-3)
+    return replace(model, sh0=sh0_from_color(color).to(model.sh0.device))

@@ -1,0 +1,105 @@
+"""A truncated signed distance field on a sparse lattice, fused from depth maps."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openvoxel.geometry.camera import Camera
+from openvoxel.voxels.octree import CORNER_OFFSETS, MAX_LEVEL, lattice_keys, lattice_positions
+
+BLOCK = 4  # lattice points along a block's side
+LATTICE_SIDE = 1 << MAX_LEVEL
+# Sensor noise and pose errors both grow with distance, so the band around a surface does too.
+TRUNCATION_PER_DEPTH = 0.02
+MIN_TRUNCATION = 3.0
+# A ray that passes a point by says less than one that ends there: with slightly wrong poses, rays
+# that just miss a small thing would carve it away.
+FREE_SPACE_WEIGHT = 0.2
+BLOCKS_AT_ONCE = 4096
+
+
+def _cube(side: int, device: torch.device) -> Tensor:
+    return torch.cartesian_prod(*[torch.arange(side, device=device)] * 3)
+
+
+def blocks_near(camera: Camera, depth: np.ndarray) -> Tensor:
+    """Keys of the blocks around a depth map's surfaces. Lengths, here and below, are in lattice steps."""
+    known = depth[::2, ::2] > 0
+    rays, along = camera.rays()[::2, ::2][known], depth[::2, ::2][known]
+    reach = np.maximum(TRUNCATION_PER_DEPTH * along, MIN_TRUNCATION) / 2
+    points = np.concatenate([camera.position + rays * (along + side * reach)[:, None] for side in (-1, 0, 1)])
+    blocks = torch.from_numpy(points / BLOCK).floor()
+    # Leaves a rim of one block, so that a neighbour of any cell is still on the lattice.
+    inside = ((blocks >= 1) & (blocks < LATTICE_SIDE // BLOCK - 2)).all(dim=1)
+    return lattice_keys(blocks[inside]).unique_consecutive().unique()
+
+
+class DistanceField:
+    """Positive in front of a surface and negative behind it."""
+
+    def __init__(self, block_keys: Tensor) -> None:
+        self._keys = block_keys.unique()
+        self._origins = lattice_positions(self._keys) * BLOCK  # [B, 3]
+        self._offsets = _cube(BLOCK, block_keys.device)  # [BLOCK^3, 3]
+        self._sums = torch.zeros(len(self._keys), BLOCK**3, device=block_keys.device)
+        self._weights = torch.zeros_like(self._sums)
+
+    def integrate(self, camera: Camera, depth: np.ndarray) -> None:
+        device = self._keys.device
+        intrinsics = np.array([[camera.fx, 0, camera.cx + 1], [0, camera.fy, camera.cy + 1], [0, 0, 1]])
+        # Onto the depth map with a border of unknowns, which takes all that falls outside it.
+        padded = torch.nn.functional.pad(torch.from_numpy(depth).to(device), (1, 1, 1, 1)).flatten()
+        pixel_from_lattice = torch.from_numpy(intrinsics @ camera.rotation.T).to(device)
+        origins = (
+            pixel_from_lattice @ (self._origins - torch.from_numpy(camera.position).to(device)).T
+        ).float()
+        offsets = (pixel_from_lattice @ self._offsets.double().T).float()  # [3, BLOCK^3]
+
+        highest = origins + offsets.amax(dim=1, keepdim=True)
+        lowest = origins + offsets.amin(dim=1, keepdim=True)
+        size = origins.new_tensor([[camera.width + 1], [camera.height + 1]])
+        in_view = (highest > 0).all(dim=0) & (lowest[:2] < size * highest[2]).all(dim=0)
+        for blocks in in_view.nonzero()[:, 0].split(BLOCKS_AT_ONCE):
+            x, y, z = origins[:, blocks, None] + offsets[:, None]
+            ahead = z.clamp(min=1e-3)
+            column = (x / ahead).clamp_(0, camera.width + 1).int()
+            row = (y / ahead).clamp_(0, camera.height + 1).int()
+            measured = padded.index_select(0, (row * (camera.width + 2) + column).flatten()).view_as(z)
+            truncation = (measured * TRUNCATION_PER_DEPTH).clamp_(min=MIN_TRUNCATION)
+            distance = torch.minimum(measured - z, truncation)
+            # Near views outweigh far ones.
+            weight = torch.where(distance < truncation, 1.0, FREE_SPACE_WEIGHT) / ahead.square()
+            weight *= (measured > 0) & (z > 1) & (distance > -truncation)
+            self._sums.index_add_(0, blocks, weight * distance)
+            self._weights.index_add_(0, blocks, weight)
+
+    def at(self, positions: Tensor) -> Tensor:
+        """Distances at [..., 3] lattice points, NaN where no view says."""
+        rows, present = self._rows(positions // BLOCK)
+        x, y, z = (positions % BLOCK).unbind(dim=-1)
+        within = (x * BLOCK + y) * BLOCK + z
+        return (self._sums[rows, within] / self._weights[rows, within]).where(present, torch.nan)
+
+    def surface_cells(self) -> Tensor:
+        """[N, 3] cells whose corners are all known and lie on both sides of a surface."""
+        device = self._keys.device
+        distances = (self._sums / self._weights).view(-1, BLOCK, BLOCK, BLOCK)
+        cells = []
+        for origins in self._origins.split(BLOCKS_AT_ONCE):
+            rows, present = self._rows(origins[:, None] // BLOCK + CORNER_OFFSETS.to(device))  # [B, 8]
+            around = distances[rows].where(present[..., None, None, None], torch.nan)
+            around = around.unflatten(1, (2, 2, 2)).permute(0, 1, 4, 2, 5, 3, 6).reshape(-1, *[2 * BLOCK] * 3)
+            low = high = around[:, : BLOCK + 1, : BLOCK + 1, : BLOCK + 1]
+            for axis in (1, 2, 3):  # minimum and maximum pass NaN on
+                low = torch.minimum(low.narrow(axis, 0, BLOCK), low.narrow(axis, 1, BLOCK))
+                high = torch.maximum(high.narrow(axis, 0, BLOCK), high.narrow(axis, 1, BLOCK))
+            block, within = ((low < 0) & (high >= 0)).flatten(1).nonzero(as_tuple=True)
+            cells.append(origins[block] + self._offsets[within])
+        return torch.cat(cells)
+
+    def _rows(self, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        keys = lattice_keys(blocks)
+        rows = torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)
+        return rows, self._keys[rows] == keys

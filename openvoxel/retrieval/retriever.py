@@ -1,0 +1,87 @@
+"""Finds the object that a text describes, from its captions and its looks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.errors import QueryError
+from openvoxel.grouping.groups import Groups
+from openvoxel.models.roles import ImageEmbedder, TextEmbedder
+from openvoxel.settings import QuerySettings
+
+MAX_QUERY_CHARACTERS = 1000
+CANDIDATES = 4
+# Sentence similarities spread about six times as widely as SigLIP's, and small models' captions are the
+# less reliable of the two.
+CAPTION_WEIGHT = 0.03
+# Of two objects that fit about equally, the user means the one in the picture.
+VISIBLE_BONUS = 0.01
+# A linked group is a piece of the answer if masks often held both and it scores nearly as well.
+MIN_LINK_SHARE = 0.2
+PIECE_MARGIN = 0.25  # of the best score's lead over the median
+
+
+@dataclass(frozen=True)
+class Match:
+    ids: list[int]  # the group that scored best, then its other pieces
+    score: float
+
+
+def checked_query(text: str) -> str:
+    if len(text) > MAX_QUERY_CHARACTERS:
+        raise QueryError(f"the query has {len(text):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
+    text = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    if not any(character.isalnum() for character in text):
+        raise QueryError('the query has no words. Say what to find, as in `openvoxel query "TEXT"`.')
+    return text
+
+
+class Retriever:
+    def __init__(
+        self,
+        objects: Sequence[SceneObject],
+        evidence: Evidence,
+        groups: Groups,
+        image_embedder: ImageEmbedder,
+        text_embedder: TextEmbedder,
+        settings: QuerySettings,
+    ) -> None:
+        self._ids = np.array([entry.id for entry in objects])
+        self._evidence, self._settings = evidence, settings
+        self._image_embedder, self._text_embedder = image_embedder, text_embedder
+        row_of = {entry.id: row for row, entry in enumerate(objects)}
+        self._linked: list[list[int]] = [[] for _ in objects]
+        for first, second in groups.links[groups.link_shares >= MIN_LINK_SHARE].tolist():
+            self._linked[row_of[first]].append(row_of[second])
+            self._linked[row_of[second]].append(row_of[first])
+
+    def find(self, text: str, visible_ids: np.ndarray | None = None) -> tuple[list[Match], list[Match]]:
+        """The answer, which may be empty, and the next best objects."""
+        scores = self._scores(text)
+        good_enough = self._settings.always_answer | (scores >= self._settings.min_score)
+        bonus = 0 if visible_ids is None else VISIBLE_BONUS * np.isin(self._ids, visible_ids)
+        ranked = np.lexsort((-(scores + bonus), ~good_enough)).tolist()
+        answer = self._pieces(ranked[0], scores) if good_enough.any() else []
+        others = [[row] for row in ranked if row not in answer][:CANDIDATES]
+
+        def match(rows: list[int]) -> Match:
+            return Match(self._ids[rows].tolist(), float(scores[rows[0]]))
+
+        return [match(answer)] if answer else [], [match(rows) for rows in others]
+
+    def _scores(self, text: str) -> np.ndarray:
+        as_picture = self._image_embedder.embed_texts([text, f"a photo of {text}."]).sum(axis=0)
+        looks = self._evidence.pictures @ (as_picture / np.linalg.norm(as_picture))
+        captions = (self._evidence.texts @ self._text_embedder.embed_texts([text])[0]).max(axis=1)
+        return looks + CAPTION_WEIGHT * captions
+
+    def _pieces(self, best: int, scores: np.ndarray) -> list[int]:
+        pieces = [best]
+        least = scores[best] - PIECE_MARGIN * (scores[best] - np.median(scores))
+        for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
+            pieces += [row for row in self._linked[piece] if row not in pieces and scores[row] >= least]
+        return pieces

@@ -1,0 +1,250 @@
+"""The scene folder: a manifest that names one finished, checksummed result for each stage."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, TypeVar, get_args
+
+import filelock
+import numpy as np
+import safetensors
+import safetensors.numpy
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from openvoxel.errors import SceneError, first_fault
+from openvoxel.settings import Settings
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SCENE_MAP = "scene_map.json"
+
+Document = TypeVar("Document")
+Stage = Literal["build", "group", "caption"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+_OUR_FOLDERS = re.compile(rf"({'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
+
+
+class StageRecord(BaseModel):
+    fingerprint: str = Field(pattern=r"^[0-9a-f]{16}$")  # of the stage's inputs and settings
+    files: dict[str, str]  # SHA-256 by name
+
+
+class Manifest(BaseModel):
+    format: Literal["openvoxel-scene"]
+    format_version: int
+    capture: str
+    capture_digest: str | None = None  # of the poses, photos and depth that `build` used
+    settings: Settings = Settings()
+    stages: dict[Stage, StageRecord] = {}
+
+
+def fingerprint(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def stage_folder_name(stage: Stage, fingerprint: str) -> str:
+    return f"{stage}-{fingerprint}"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class SceneFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = self._read_manifest()
+
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / MANIFEST).exists()
+
+    def has(self, stage: Stage) -> bool:
+        return stage in self.manifest.stages
+
+    def record(self, stage: Stage) -> StageRecord:
+        if missing := [earlier for earlier in STAGES[: STAGES.index(stage) + 1] if not self.has(earlier)]:
+            raise SceneError(
+                f"{self.path} has not been through `{missing[0]}` yet. Run `openvoxel {missing[0]}` first, "
+                "or `openvoxel run` for every stage."
+            )
+        return self.manifest.stages[stage]
+
+    def read(self, stage: Stage, name: str) -> bytes:
+        record = self.record(stage)
+        path = self._folder(stage) / name
+        inside = path.resolve().is_relative_to(self.path.resolve())
+        content = path.read_bytes() if inside and path.is_file() else None
+        if content is None or hashlib.sha256(content).hexdigest() != record.files.get(name):
+            raise SceneError(f"{path} is missing or damaged. `openvoxel run` on the capture makes it again.")
+        return content
+
+    def read_json(self, stage: Stage, name: str, schema: type[Document]) -> Document:
+        with self.parsing():
+            return TypeAdapter(schema).validate_json(self.read(stage, name))
+
+    def read_arrays(self, stage: Stage, name: str) -> dict[str, np.ndarray]:
+        with self.parsing():
+            return safetensors.numpy.load(self.read(stage, name))
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        """Around code that makes values of files whose checksums held."""
+        try:
+            yield
+        except (ValueError, TypeError, safetensors.SafetensorError) as error:
+            reason = str(error).partition("\n")[0]
+            raise SceneError(
+                f"{self.path} holds a file that OpenVoxel did not write ({reason}). "
+                "Make the scene again in a new folder."
+            ) from error
+
+    def is_current(self, stage: Stage, fingerprint: str) -> bool:
+        """The stage has a whole result from these very inputs."""
+        if not self.has(stage) or self.manifest.stages[stage].fingerprint != fingerprint:
+            return False
+        try:
+            for name in self.manifest.stages[stage].files:
+                self.read(stage, name)
+        except SceneError:
+            return False
+        return True
+
+    def _folder(self, stage: Stage) -> Path:
+        return self.path / stage_folder_name(stage, self.manifest.stages[stage].fingerprint)
+
+    def _read_manifest(self) -> Manifest:
+        path = self.path / MANIFEST
+        if not path.is_file():
+            raise SceneError(
+                f"{self.path.resolve()} is not a scene. Name one with -s, or make one with `openvoxel run`."
+            )
+        foreign = f"{path} is damaged or belongs to another program. Restore it, or use another folder."
+        try:
+            document = json.loads(path.read_bytes())
+            version = document["format_version"] if document["format"] == "openvoxel-scene" else None
+            if version > FORMAT_VERSION:
+                raise SceneError(
+                    f"{path} has format version {version}, from a newer OpenVoxel. Upgrade to open it."
+                )
+            return Manifest.model_validate(document)
+        except ValidationError as error:
+            raise SceneError(f"{foreign} ({first_fault(error)})") from error
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise SceneError(foreign) from error
+
+
+class SceneWriter(SceneFolder):
+    """Only :func:`writing` makes one, and holds the folder's lock while it lives."""
+
+    def checkpoints(self, stage: Stage, fingerprint: str) -> FolderCheckpoints:
+        return FolderCheckpoints(self._real_folder(f"{stage_folder_name(stage, fingerprint)}.checkpoints"))
+
+    def commit(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], **changes: object) -> None:
+        """Store a result. Until the manifest is replaced, readers see the scene as it was."""
+        folder = self.path / stage_folder_name(stage, fingerprint)
+        _remove(folder)
+        for name, content in files.items():
+            write_atomically(folder / name, content)
+        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        stages = dict(self.manifest.stages)
+        if stage not in stages or stages[stage].files != checksums:
+            stages = {earlier: stages[earlier] for earlier in STAGES[: STAGES.index(stage)]}
+            (self.path / SCENE_MAP).unlink(missing_ok=True)
+        self.update(stages=stages | {stage: StageRecord(fingerprint=fingerprint, files=checksums)}, **changes)
+        self._sweep(stage)
+
+    def update(self, **changes: object) -> None:
+        manifest = self.manifest.model_copy(update=changes)
+        if manifest != self.manifest:
+            _save(self.path, manifest)
+            self.manifest = manifest
+        if self.has("caption") and not (self.path / SCENE_MAP).exists():
+            write_atomically(self.path / SCENE_MAP, self.read("caption", SCENE_MAP))
+
+    def _sweep(self, finished: Stage) -> None:
+        """Remove results that the manifest no longer names, and the finished stage's checkpoints."""
+        in_use = {self._folder(stage) for stage in self.manifest.stages}
+        for entry in self.path.iterdir():
+            ours = _OUR_FOLDERS.fullmatch(entry.name)
+            if ours and entry not in in_use and (ours[1] == finished or not ours[2]):
+                _remove(entry)
+
+    def _real_folder(self, name: str) -> Path:
+        """A link in a scene from elsewhere must not lead writes out of the folder."""
+        if (self.path / name).is_symlink():
+            (self.path / name).unlink()
+        return self.path / name
+
+
+@contextmanager
+def writing(path: Path, new_capture: Path | None = None) -> Iterator[SceneWriter]:
+    """Lock a scene for writing. With ``new_capture``, a folder that is no scene yet becomes one."""
+    if SceneFolder.exists(path) or new_capture is None:
+        SceneFolder(path)
+    elif (path / SCENE_MAP).exists():
+        raise SceneError(f"{path / SCENE_MAP} exists and would be replaced. Move it, or use another folder.")
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path / ".openvoxel.lock", timeout=0):
+            if not SceneFolder.exists(path):
+                _save(
+                    path,
+                    Manifest(
+                        format="openvoxel-scene", format_version=FORMAT_VERSION, capture=str(new_capture)
+                    ),
+                )
+            yield SceneWriter(path)
+    except filelock.Timeout as error:
+        raise SceneError(f"another run is writing to {path}. Wait for it to end.") from error
+    except OSError as error:
+        raise SceneError(
+            f"{error.filename or path} cannot be written ({error.strerror or error}). Make room or use "
+            "another folder; finished work is kept."
+        ) from error
+
+
+class FolderCheckpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        try:
+            return safetensors.numpy.load((self._folder / f"{name}.safetensors").read_bytes())
+        except (FileNotFoundError, safetensors.SafetensorError):
+            return None
+
+    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        write_atomically(self._folder / f"{name}.safetensors", pack_arrays(arrays))
+
+
+def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
+    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+
+def _save(path: Path, manifest: Manifest) -> None:
+    write_atomically(path / MANIFEST, manifest.model_dump_json(indent=2).encode())
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink(missing_ok=True)

@@ -1,0 +1,151 @@
+"""A finished scene: renders views and answers queries."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from openvoxel.captioning.scene_map import SceneMap, SceneObject
+from openvoxel.capture.images import image_size
+from openvoxel.capture.views import View, find_view
+from openvoxel.errors import CaptureError, SceneError
+from openvoxel.geometry.box import Box, as_point
+from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.groups import Groups
+from openvoxel.models.library import ModelLibrary
+from openvoxel.models.loading import Loader, choose_device
+from openvoxel.raster.rasterizer import Hits, Rasterizer
+from openvoxel.retrieval.retriever import Match, Retriever, checked_query
+from openvoxel.scene import results
+from openvoxel.scene.answers import Answer, Frame, Instance
+from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+from openvoxel.stages import Progress
+
+
+class Scene:
+    """Each part of the folder, and each model, is loaded when it is first needed and then kept."""
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        *,
+        device: str = "auto",
+        progress: Progress | None = None,
+        models: ModelLibrary | None = None,
+    ) -> None:
+        self._folder = SceneFolder(Path(path).absolute())
+        self._device = choose_device(device)
+        self._models = models or ModelLibrary(Loader(self._device, progress or Progress()))
+        self.settings = self._folder.manifest.settings
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    @cached_property
+    def objects(self) -> list[SceneObject]:
+        """The entries of the scene map."""
+        return self._folder.read_json("caption", SCENE_MAP, SceneMap).objects
+
+    @property
+    def views(self) -> list[str]:
+        """The names of the capture's photos, those held out included."""
+        return [view.name for view in self._views]
+
+    def camera(self, view: str | Camera) -> Camera:
+        return view if isinstance(view, Camera) else find_view(self._views, view).camera
+
+    def photo(self, view: str) -> np.ndarray:
+        """[H, W, 3] uint8 RGB, read from the capture."""
+        found = find_view(self._views, view)
+        if not found.photo_path.exists():
+            raise CaptureError(
+                f"the photo {found.photo_path} is missing. If the capture has moved, give its new place "
+                "to `openvoxel run`; finished stages are kept."
+            )
+        if image_size(found.photo_path) != (found.camera.width, found.camera.height):
+            raise CaptureError(
+                f"{found.photo_path} has changed size since the build. Use `openvoxel run` again."
+            )
+        return found.photo()
+
+    def holds_photo(self, path: Path) -> bool:
+        return path.exists() and any(
+            view.photo_path.exists() and path.samefile(view.photo_path) for view in self._views
+        )
+
+    def render(self, view: str | Camera) -> Frame:
+        picture = self._rasterizer.render(self.camera(view))
+        hits = picture.hits
+        return Frame(
+            hits.camera, picture.color.cpu().numpy(), hits.depth.cpu().numpy(), lambda: self._ids(hits)
+        )
+
+    def query(self, text: str, view: str | Camera | None = None) -> Answer:
+        """The object that ``text`` describes and, with a view, its mask there."""
+        text = checked_query(text)
+        self._folder.record("caption")
+        camera = None if view is None else self.camera(view)
+        seen = None if camera is None else self._ids(self._rasterizer.trace(camera))
+        visible = None if seen is None else np.flatnonzero(np.bincount(seen.ravel()))
+        matches, candidates = self._retriever.find(text, visible)
+        ids = [id_ for match in matches for id_ in match.ids]
+        if camera is None or seen is None:
+            mask = None
+        elif self.settings.query.mask == "isolated":
+            mask = self._silhouette(ids, camera)
+        else:
+            mask = np.isin(seen, ids)
+        return Answer(text, [*map(self._instance, matches)], [*map(self._instance, candidates)], mask)
+
+    def _ids(self, hits: Hits) -> np.ndarray:
+        return hits.ids(self._voxel_ids).cpu().numpy()
+
+    def _silhouette(self, ids: list[int], camera: Camera) -> np.ndarray:
+        chosen = torch.isin(self._voxel_ids, self._voxel_ids.new_tensor(ids))
+        return Rasterizer(self._rasterizer.model.select(chosen)).trace(camera).solid.cpu().numpy()
+
+    def _instance(self, match: Match) -> Instance:
+        by_id = {entry.id: entry for entry in self.objects}
+        pieces = [by_id[id_] for id_ in match.ids]
+        center = np.average(
+            [piece.center for piece in pieces], axis=0, weights=[piece.voxels for piece in pieces]
+        )
+        box = Box.around([piece.box for piece in pieces])
+        return Instance(match.ids, pieces[0].caption, match.score, as_point(center), box)
+
+    @cached_property
+    def _views(self) -> list[View]:
+        return results.load_views(self._folder)
+
+    @cached_property
+    def _rasterizer(self) -> Rasterizer:
+        return Rasterizer(results.load_model(self._folder, self._device))
+
+    @cached_property
+    def _groups(self) -> Groups:
+        return results.load_groups(self._folder, masks=False)
+
+    @cached_property
+    def _voxel_ids(self) -> torch.Tensor:
+        if self._groups.voxel_ids.shape != (len(self._rasterizer.model),):
+            raise SceneError(
+                f"the groups in {self.path} do not fit its voxels. Make the scene again in a new folder."
+            )
+        return torch.tensor(self._groups.voxel_ids, device=self._device)
+
+    @cached_property
+    def _retriever(self) -> Retriever:
+        evidence, names = results.load_evidence(self._folder)
+        return Retriever(
+            self.objects,
+            evidence,
+            self._groups,
+            self._models.image_embedder(names.image_embedder),
+            self._models.text_embedder(names.text_embedder),
+            self.settings.query,
+        )

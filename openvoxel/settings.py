@@ -1,0 +1,126 @@
+"""Every setting, with its default and its meaning, and the profiles that set them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from openvoxel.errors import SetupError, first_fault
+
+DEFAULT_PROFILE = "small"
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class BuildSettings(_Section):
+    working_size: int = Field(
+        800, ge=32, le=4096, description="longest side at which depth and photos are fused"
+    )
+    depth_unit: float = Field(0.001, gt=0, description="world units for one unit in a depth file")
+    voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
+    pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
+    max_voxels: int = Field(
+        6_000_000, ge=10_000, le=10**8, description="the chosen size grows to stay near this"
+    )
+
+
+class ModelSettings(_Section):
+    segmenter: str = Field("facebook/sam2.1-hiera-tiny", description="a SAM 2 model")
+    describer: str = Field("HuggingFaceTB/SmolVLM-500M-Instruct", description="a SmolVLM or Idefics 3 model")
+    image_embedder: str = Field("google/siglip2-base-patch16-224", description="a SigLIP model")
+    text_embedder: str = Field(
+        "sentence-transformers/all-MiniLM-L6-v2", description="a sentence embedder that uses mean pooling"
+    )
+
+
+class GroupSettings(_Section):
+    working_size: int = Field(512, ge=32, le=2048, description="longest side of the masks")
+    views: Literal["coverage", "even"] = Field(
+        "coverage", description="sharp views that cover the scene, or evenly spaced ones"
+    )
+    max_views: int = Field(36, ge=1, description="most views that are segmented")
+    prompts: Literal["adaptive", "grid"] = Field(
+        "adaptive", description="prompt where nothing is explained yet, or on a fixed grid"
+    )
+    max_prompts: int = Field(64, ge=1, le=4096, description="most adaptive prompts in a view")
+    grid_side: int = Field(32, ge=1, le=64, description="points along a side of the fixed grid")
+    min_score: float = Field(0.5, ge=0, le=1, description="least IoU that SAM 2 must predict for a mask")
+    min_stability: float = Field(0.7, ge=0, le=1, description="least stability score of a mask")
+    min_area: float = Field(
+        0.0004, ge=0, le=1, description="least share of a view that a mask or group fills"
+    )
+    field: Literal["votes", "centroids"] = Field(
+        "votes", description="a voxel keeps a few id votes, or the paper's mean centroid"
+    )
+    match_iou: float = Field(0.3, gt=0, le=1, description="least IoU at which a mask continues a group")
+    merge: Literal["consensus", "reprompt", "none"] = Field(
+        "consensus",
+        description="join groups that most views show in one mask, or ask SAM 2 again as the paper does",
+    )
+    merge_every: int = Field(3, ge=1, description="views between two rounds of asking again")
+
+
+class CaptionSettings(_Section):
+    views: int = Field(
+        3, ge=1, le=16, description="views of an object that are embedded; the best is described"
+    )
+
+
+class QuerySettings(_Section):
+    min_score: float = Field(0.09, description="least score of a match")
+    always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
+    join_pieces: bool = Field(True, description="add the touching groups that are pieces of the same thing")
+    mask: Literal["visible", "isolated"] = Field(
+        "visible", description="the pixels that show the object, or the object rendered with nothing in front"
+    )
+
+
+class Settings(_Section):
+    models: ModelSettings = ModelSettings()
+    build: BuildSettings = BuildSettings()
+    group: GroupSettings = GroupSettings()
+    caption: CaptionSettings = CaptionSettings()
+    query: QuerySettings = QuerySettings()
+
+    def changed(self, changes: Mapping[str, Any]) -> Settings:
+        """A copy with values replaced by dotted name, such as ``{"group.max_views": 20}``."""
+        values = self.model_dump()
+        for name, value in changes.items():
+            section, _, key = name.partition(".")
+            if key not in values.get(section, ()):
+                raise SetupError(f"there is no setting {name!r}. `openvoxel settings` lists them.")
+            values[section][key] = value
+        return _validated(values, "a setting is wrong")
+
+
+def profile_names() -> list[str]:
+    files = resources.files("openvoxel.configs").iterdir()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def load_profile(name: str) -> Settings:
+    """A profile that ships with the package, or the user's own YAML file. What it omits is the default."""
+    built_in = name in profile_names()
+    file = resources.files("openvoxel.configs") / f"{name}.yaml" if built_in else Path(name)
+    if not file.is_file():
+        raise SetupError(f"there is no profile {name!r}. Use {', '.join(profile_names())} or a YAML file.")
+    try:
+        return _validated(yaml.safe_load(file.read_bytes()) or {}, name)
+    except (OSError, yaml.YAMLError) as error:
+        raise SetupError(
+            f"{name} cannot be read as YAML ({' '.join(str(error).split())}). Correct it."
+        ) from error
+
+
+def _validated(values: Any, source: str) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise SetupError(f"{source}: {first_fault(error)}. `openvoxel settings` lists them.") from error
