@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from glob import glob
+from pathlib import Path
 
 from pybind11.setup_helpers import Pybind11Extension, build_ext
 from setuptools import setup
@@ -15,7 +15,7 @@ def kernels(instruction_set: str, flags: list[str]) -> Pybind11Extension:
         f"openvoxel.raster.{name}",
         ["cuda/host/module.cpp"],
         include_dirs=["cuda/kernels"],
-        depends=sorted(glob("cuda/*/*.h")),
+        depends=sorted(path.as_posix() for path in Path("cuda").glob("*/*.h")),
         define_macros=[("OV_MODULE", name)],
         extra_compile_args=optimise + flags,
         cxx_std=17,

@@ -74,7 +74,7 @@ class CaptionSettings(_Section):
 
 
 class QuerySettings(_Section):
-    min_score: float = Field(0.09, description="least score of a match")
+    min_score: float = Field(0.095, description="least score of a match")
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
     join_pieces: bool = Field(True, description="add the touching groups that are pieces of the same thing")
     mask: Literal["visible", "isolated"] = Field(

@@ -33,3 +33,16 @@ class Checkpoints(Protocol):
     def load(self, name: str) -> dict[str, np.ndarray] | None: ...
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None: ...
+
+
+class MemoryCheckpoints:
+    """For calling a stage without a scene folder."""
+
+    def __init__(self) -> None:
+        self._saved: dict[str, dict[str, np.ndarray]] = {}
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        return self._saved.get(name)
+
+    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        self._saved[name] = arrays

@@ -15,6 +15,7 @@ from scipy import ndimage
 from openvoxel.capture.views import View
 from openvoxel.grouping.groups import Groups
 from openvoxel.grouping.matching import iou, overlaps
+from openvoxel.grouping.view_choice import edge_strength
 from openvoxel.raster.rasterizer import Rasterizer
 
 PHOTO_SIZE = 2048
@@ -86,11 +87,9 @@ class Sightings:
             return np.bincount(ids.ravel(), weights, minlength=self._groups.count + 1)[1:]
 
         found, rendered = self._masks(view)
-        grey = cv2.cvtColor(view.limited_to(max(found.shape)).photo(), cv2.COLOR_RGB2GRAY).astype(np.float32)
-        grey = cv2.resize(grey, found.shape[::-1])
-        edges = cv2.Sobel(grey, -1, 1, 0) ** 2 + cv2.Sobel(grey, -1, 0, 1) ** 2
+        edges = edge_strength(view.limited_to(max(found.shape)).photo(), (found.shape[1], found.shape[0]))
         pixels = per_group(rendered)
-        sharpness = (per_group(rendered, edges.ravel()) / pixels.clip(min=1) + 1) ** 0.5
+        sharpness = (per_group(rendered, edges.ravel()) / pixels.clip(min=1) + 1e-4) ** 0.5
         rim = sum(
             per_group(np.concatenate([ids[0], ids[-1], ids[:, 0], ids[:, -1]])) for ids in (found, rendered)
         )

@@ -51,7 +51,8 @@ def caption(
     best_views = sightings.best_views(np.array(centers), settings.views)
 
     wordings: list[Wording] = []
-    pictures, thumbnails = [], {}
+    pictures: list[np.ndarray] = []
+    thumbnails: dict[str, np.ndarray] = {}
     for start in range(0, groups.count, GROUPS_AT_ONCE):
         progress.update("Captioning groups", start, groups.count)
         batch = list(best_views)[start : start + GROUPS_AT_ONCE]

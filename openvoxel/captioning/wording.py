@@ -20,14 +20,19 @@ MAX_TOKENS = {"description": 16, "appearance": 12, "function": 8, "placement": 7
 MAX_CATEGORY_WORDS = 3
 
 _COLOURS = "black|white|gr[ae]y|red|orange|yellow|green|blue|purple|pink|brown|beige|light|dark|bright"
-_LEADING_LOOKS = re.compile(
-    rf"^(?:(?:{_COLOURS}|and|colou?r(?:ed)?|large|small|\w+-(?:colou?red|shaped))[ ,]+)+"
-)
-# "round, red tin" goes on after its comma; "tin, which is red" does not.
+_LOOKS = rf"{_COLOURS}|and|colou?r(?:ed)?|large|small|\w+-(?:colou?red|shaped)"
+_LEADING_LOOKS = re.compile(rf"^(?:(?:{_LOOKS})[ ,]+)+")
+_PLACES = "on|in|at|inside|against|near|next|under|above|beside|behind|between|attached|mounted|hanging"
 _AFTER_SUBJECT = re.compile(
-    r",? (?:with|on|in|at|of|for|from|or|that|which|likely|possibly|specifically|against|near|next|inside"
-    r"|and an?|is|are|has|holds|sits|titled|made|set|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several|open))\b.*"
+    rf",? (?:{_PLACES}|with|of|for|from|or|that|which|likely|possibly|specifically|and an?|is|are|has"
+    r"|holds|sits|titled|made|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several))\b.*"
 )
+_PLACEMENT = re.compile(rf"\b(?:{_PLACES})\b.+")
+# A caption must hold from every side, so a place in the picture is no placement.
+_ABOUT_THE_PICTURE = re.compile(
+    r"\b(?:left|right|cent(?:er|re)|middle|(?:back|fore)ground|image|picture|facts|shape)\b"
+)
+_SAYS_NOTHING = re.compile(r" in colou?r\b|^(?:colou?red )?in ")
 _DANGLING = re.compile(r"(?:[ ,]+(?:a|an|the|and|or|with|of|on|in|to|has|is|that|which|for))+[ ,]*$")
 
 
@@ -71,14 +76,15 @@ def describe(
 
 
 def category_of(description: str) -> str:
-    """The noun phrase that a description starts with, without its colours."""
+    """The noun phrase that a description starts with, without its colours and listed adjectives."""
     subject = _LEADING_LOOKS.sub("", _AFTER_SUBJECT.sub("", description.lower()).rpartition(", ")[2])
     return " ".join(re.findall(r"\w[\w'-]*", subject)[-MAX_CATEGORY_WORDS:]) or "object"
 
 
 def canonical(category: str, appearance: str, function: str, placement: str) -> str:
-    """Category, appearance, function, placement. Commas only separate these, so a reader can split on them."""
-    parts = (category, appearance, function and f"for {function}", placement)
+    """The four parts in this order. Commas only separate them; a part without content is left out."""
+    place = None if _ABOUT_THE_PICTURE.search(placement) else _PLACEMENT.search(placement)
+    parts = (category, _SAYS_NOTHING.sub("", appearance), function and f"for {function}", place and place[0])
     return ", ".join(part.replace(",", "") for part in parts if part)
 
 
@@ -95,7 +101,7 @@ def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[lis
 
 
 def _tidy(reply: str) -> str:
-    """One printable line, without repeats or the loose end of a reply that was cut off."""
+    """One printable line, without repeats or the loose end of a cut-off reply."""
     words = "".join(character if character.isprintable() else " " for character in reply).split()
-    phrases = dict.fromkeys(" ".join(words).strip(" ,").split(", "))  # greedy decoding repeats itself
+    phrases = dict.fromkeys(" ".join(words).strip(" ,").split(", "))
     return _DANGLING.sub("", ", ".join(phrases))

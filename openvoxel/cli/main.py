@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 import typer
@@ -28,9 +27,6 @@ app.command("settings")(making.list_settings)
 
 
 def main() -> None:
-    # transformers warns about every model that we load; what matters, we check ourselves.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         app(prog_name="openvoxel")
     except OpenVoxelError as error:

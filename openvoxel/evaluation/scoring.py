@@ -51,14 +51,17 @@ def evaluate(scene: Scene, query_file: Path, progress: Progress) -> Report:
 def best_group_iou(scene: Scene, query_file: Path) -> Mean | None:
     """Gives each distinct mask the one object that overlaps it best: grouping apart from language."""
     scores = [
-        100 * iou(overlaps(truth, scene.render(camera).ids))[1:, 1:].max(initial=0)
-        for camera, truth in _distinct_labels(scene, query_file)
+        best_overlap(truth, scene.render(camera).ids) for camera, truth in _distinct_labels(scene, query_file)
     ]
     return _mean(scores) if scores else None
 
 
+def best_overlap(truth: np.ndarray, ids: np.ndarray) -> float:
+    return 100 * float(iou(overlaps(truth, ids))[1:, 1:].max(initial=0))
+
+
 def mask_iou(first: np.ndarray, second: np.ndarray) -> float:
-    return 100 * np.count_nonzero(first & second) / max(1, np.count_nonzero(first | second))
+    return 100 * int((first & second).sum()) / max(1, int((first | second).sum()))
 
 
 def _distinct_labels(scene: Scene, query_file: Path) -> Iterator[tuple[Camera, np.ndarray]]:

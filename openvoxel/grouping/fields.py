@@ -9,7 +9,7 @@ import torch
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from openvoxel.grouping.neighbours import VOXELS_AT_ONCE
+from openvoxel.grouping.neighbours import VOXELS_AT_ONCE, without_strays
 from openvoxel.raster.rasterizer import Hits, Rasterizer
 
 VOTES_A_VOXEL = 4
@@ -116,7 +116,7 @@ class VoteField:
             top = np.maximum.reduceat(totals.data, totals.indptr[:-1][sizes > 0])
             winners = totals.data == top.repeat(sizes[sizes > 0])
             ids[start + np.arange(len(part)).repeat(sizes)[winners]] = totals.indices[winners]
-        return ids
+        return without_strays(ids, self._neighbours)
 
     def rename(self, new_ids: np.ndarray) -> None:
         changed = np.flatnonzero((new_ids[self._ids] != self._ids).any(axis=1))

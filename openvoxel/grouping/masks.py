@@ -8,13 +8,19 @@ from openvoxel.models.roles import Proposal
 
 # A mask that better ones leave less of than this is only their fringe.
 MIN_SHARE_LEFT = 0.3
+# SAM 2 is surer of a plain part than of the whole it belongs to; this is added for each e-fold of area.
+SIZE_BONUS = 0.1
+
+
+def _preference(proposal: Proposal) -> float:
+    return proposal.score + SIZE_BONUS * np.log(np.count_nonzero(proposal.mask))
 
 
 def flatten(proposals: list[Proposal], shape: tuple[int, ...]) -> np.ndarray:
-    """[H, W] labels 1..m, 0 = no mask. Where masks overlap, the one with the better score wins."""
+    """[H, W] labels 1..m, 0 = no mask. Where masks overlap, the surer and larger one wins."""
     labels = np.zeros(shape, np.int32)
     count = 0
-    for proposal in sorted(proposals, key=lambda proposal: -proposal.score):
+    for proposal in sorted(proposals, key=_preference, reverse=True):
         free = proposal.mask & (labels == 0)
         if np.count_nonzero(free) >= MIN_SHARE_LEFT * np.count_nonzero(proposal.mask):
             count += 1

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from openvoxel.voxels.model import VoxelModel
 
 NEIGHBOURS = 16
 VOXELS_AT_ONCE = 1 << 18
+# A piece of a group is a stray if it is small both in itself and beside the group's largest.
+STRAY_VOXELS = 200
+STRAY_SHARE = 0.1
+JOINING_NEIGHBOURS = 12
+REFILL_STEPS = 4
 
 
 def nearest_voxels(model: VoxelModel) -> np.ndarray:
@@ -29,3 +36,26 @@ def touching(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     for column in neighbours.T:
         table[ids, ids[column]] = True
     return table | table.T
+
+
+def without_strays(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Gives small loose pieces to the groups around them.
+
+    They are mostly the rims of things in front, which masks of the background brush in passing.
+    """
+    near = neighbours[:, :JOINING_NEIGHBOURS]
+    joined = ids[near] == ids[:, None]
+    edges = np.repeat(np.arange(len(ids), dtype=np.int32), joined.sum(axis=1)), near[joined]
+    graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(ids), len(ids)))
+    pieces = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(pieces)[pieces]
+    largest = np.zeros(ids.max() + 1, sizes.dtype)
+    np.maximum.at(largest, ids, sizes)
+    strays = np.flatnonzero(sizes < np.minimum(STRAY_SHARE * largest[ids], STRAY_VOXELS))
+    ids = ids.copy()
+    ids[strays] = 0
+    for _ in range(REFILL_STEPS):
+        around = ids[neighbours[strays]]
+        ids[strays] = around[np.arange(len(strays)), (around > 0).argmax(axis=1)]
+        strays = strays[ids[strays] == 0]
+    return ids

@@ -76,7 +76,7 @@ def prompt_on_grid(photo: SegmentedPhoto, size: tuple[int, int], settings: Group
 
 def _peaks(priority: np.ndarray, radius: np.ndarray, done: np.ndarray, count: int) -> np.ndarray:
     """Up to ``count`` points well apart. Marks their surroundings as done, whatever comes of them."""
-    points = []
+    points: list[tuple[int, int]] = []
     while len(points) < count and priority.max() > 0:
         y, x = np.unravel_index(priority.argmax(), priority.shape)
         points.append((int(x), int(y)))

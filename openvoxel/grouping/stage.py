@@ -105,11 +105,10 @@ class _Grouper:
 
     def finish(self, view_names: list[str]) -> Groups:
         """Drops the groups that no view shows enough of, and numbers the rest by size."""
-        shown = np.zeros(self._next_id, bool)
-        for known, _ in self._revisit(self._field.settled()):
-            shown |= np.bincount(known.ravel(), minlength=len(shown)) > self._settings.min_area * known.size
-        self._field.rename(np.where(shown, np.arange(len(shown)), 0))
+        self._field.rename(self._only_shown(self._field.settled()))
+        # Their voxels fall to other groups, which can leave one of those in pieces.
         ids = self._field.settled()
+        ids = self._only_shown(ids)[ids]
         present, sizes = np.unique(ids[ids > 0], return_counts=True)
         numbers = np.zeros(self._next_id, np.int32)
         numbers[present[np.argsort(-sizes, kind="stable")]] = np.arange(1, len(present) + 1)
@@ -123,6 +122,13 @@ class _Grouper:
         pairs, shares = togetherness.pairs()
         linked = touching(ids, self._neighbours)[pairs[:, 0], pairs[:, 1]]
         return Groups(ids, pairs[linked].astype(np.int32), shares[linked], view_masks)
+
+    def _only_shown(self, ids: np.ndarray) -> np.ndarray:
+        """For each id, itself if some view shows enough of the group, and otherwise 0."""
+        shown = np.zeros(self._next_id, bool)
+        for known, _ in self._revisit(ids):
+            shown |= np.bincount(known.ravel(), minlength=len(shown)) > self._settings.min_area * known.size
+        return np.where(shown, np.arange(len(shown)), 0)
 
     def _segment(self, photo: SegmentedPhoto, known: np.ndarray, solid: np.ndarray) -> dict[str, np.ndarray]:
         settings = self._settings

@@ -53,6 +53,13 @@ def covering(views: Sequence[View], rasterizer: Rasterizer, limit: int, progress
     return chosen
 
 
+def edge_strength(photo: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """[H, W] squared gradients at ``size`` (width, height), whatever the exposure. Blur lowers them."""
+    grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
+    squares = cv2.Sobel(grey, cv2.CV_32F, 1, 0) ** 2 + cv2.Sobel(grey, cv2.CV_32F, 0, 1) ** 2
+    return cv2.resize(squares, size, interpolation=cv2.INTER_AREA) / (grey.mean() + 1) ** 2
+
+
 def _survey(views: Sequence[View], rasterizer: Rasterizer, progress: Progress) -> tuple[coo_array, coo_array]:
     """For each view and patch, the pixels that it fills and the sum of their edge strength."""
     model = rasterizer.model
@@ -61,10 +68,7 @@ def _survey(views: Sequence[View], rasterizer: Rasterizer, progress: Progress) -
     rows, columns, pixels, detail = [], [], [], []
     for row, view in enumerate(progress.track("Choosing views", views)):
         hits = rasterizer.trace(view.camera.limited_to(SURVEY_SIZE))
-        grey = cv2.cvtColor(view.limited_to(DETAIL_SIZE).photo(), cv2.COLOR_RGB2GRAY).astype(np.float32)
-        grey /= grey.mean() + 1
-        edges = cv2.Sobel(grey, -1, 1, 0) ** 2 + cv2.Sobel(grey, -1, 0, 1) ** 2
-        edges = cv2.resize(edges, (hits.camera.width, hits.camera.height), interpolation=cv2.INTER_AREA)
+        edges = edge_strength(view.limited_to(DETAIL_SIZE).photo(), (hits.camera.width, hits.camera.height))
         seen, which = np.unique(patch_of[hits.voxel[hits.solid]].cpu().numpy(), return_inverse=True)
         rows.append(np.full(len(seen), row))
         columns.append(seen)

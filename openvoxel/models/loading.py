@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -60,13 +63,34 @@ class Loader:
         options["trust_remote_code"] = False
         try:
             try:
-                return kind.from_pretrained(name, local_files_only=True, **options)
+                with _quietly(bars=False):
+                    return kind.from_pretrained(name, local_files_only=True, **options)
             except (OSError, ValueError, TypeError):
-                self.progress.note(f"Downloading {name} from huggingface.co. This happens once.")
-                return kind.from_pretrained(name, **options)
+                if Path(name).is_dir():
+                    raise
+                self.progress.note(f"Downloading files of {name} from huggingface.co. This happens once.")
+                with _quietly(bars=True):
+                    return kind.from_pretrained(name, **options)
         except (OSError, ValueError, RuntimeError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise SetupError(
                 f"the model {name} did not load ({reason}). Check its name and the network, or name a "
                 "folder that holds it in the `models` settings."
             ) from error
+
+
+@contextmanager
+def _quietly(*, bars: bool) -> Iterator[None]:
+    """transformers warns about each of our models, for weights that we leave out on purpose."""
+    from transformers.utils import logging
+
+    verbosity, hide_bars = logging.get_verbosity(), not bars and logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if hide_bars:
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if hide_bars:
+            logging.enable_progress_bar()

@@ -20,8 +20,10 @@ CANDIDATES = 4
 CAPTION_WEIGHT = 0.03
 # Of two objects that fit about equally, the user means the one in the picture.
 VISIBLE_BONUS = 0.01
-# A linked group is a piece of the answer if masks often held both and it scores nearly as well.
-MIN_LINK_SHARE = 0.2
+# A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well,
+# or if masks nearly always did and it is the smaller: a cap or a leg does not look like its whole.
+SOMETIMES = 0.2
+NEARLY_ALWAYS = 0.7
 PIECE_MARGIN = 0.25  # of the best score's lead over the median
 
 
@@ -54,10 +56,11 @@ class Retriever:
         self._evidence, self._settings = evidence, settings
         self._image_embedder, self._text_embedder = image_embedder, text_embedder
         row_of = {entry.id: row for row, entry in enumerate(objects)}
-        self._linked: list[list[int]] = [[] for _ in objects]
-        for first, second in groups.links[groups.link_shares >= MIN_LINK_SHARE].tolist():
-            self._linked[row_of[first]].append(row_of[second])
-            self._linked[row_of[second]].append(row_of[first])
+        self._sizes = np.array([entry.voxels for entry in objects])
+        self._links: list[list[tuple[int, float]]] = [[] for _ in objects]
+        for (first, second), share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
+            self._links[row_of[first]].append((row_of[second], share))
+            self._links[row_of[second]].append((row_of[first], share))
 
     def find(self, text: str, visible_ids: np.ndarray | None = None) -> tuple[list[Match], list[Match]]:
         """The answer, which may be empty, and the next best objects."""
@@ -83,5 +86,9 @@ class Retriever:
         pieces = [best]
         least = scores[best] - PIECE_MARGIN * (scores[best] - np.median(scores))
         for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
-            pieces += [row for row in self._linked[piece] if row not in pieces and scores[row] >= least]
+            for row, share in self._links[piece]:
+                alike = share >= SOMETIMES and scores[row] >= least
+                attached = share >= NEARLY_ALWAYS and self._sizes[row] <= self._sizes[pieces].sum()
+                if row not in pieces and (alike or attached):
+                    pieces.append(row)
         return pieces

@@ -139,8 +139,10 @@ class SceneFolder:
         foreign = f"{path} is damaged or belongs to another program. Restore it, or use another folder."
         try:
             document = json.loads(path.read_bytes())
-            version = document["format_version"] if document["format"] == "openvoxel-scene" else None
-            if version > FORMAT_VERSION:
+            if (
+                document["format"] == "openvoxel-scene"
+                and (version := document["format_version"]) > FORMAT_VERSION
+            ):
                 raise SceneError(
                     f"{path} has format version {version}, from a newer OpenVoxel. Upgrade to open it."
                 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -56,6 +57,11 @@ class Tabletop:
 
     def shoot(self, camera: Camera) -> Shot:
         return cast([thing.parts for thing in self.things], camera)
+
+    def write(self, folder: Path) -> None:
+        for name, content in self.files():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
 
     def files(self) -> Iterator[tuple[str, bytes]]:
         """The capture in nerfstudio's layout, with ``queries.json``, as relative paths and contents."""

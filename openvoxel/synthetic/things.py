@@ -41,10 +41,7 @@ def _ball(center: tuple[float, float, float], radius: float, color: Color) -> Pa
 
 
 def floor() -> Thing:
-    def tiles(p: np.ndarray) -> np.ndarray:
-        return _mix((0.62, 0.64, 0.66), (0.56, 0.58, 0.6), (p[:, :2] * 5 % 1 < 0.02).any(axis=1))
-
-    return Thing("tiled floor", "the ground", [Part(box, (0, 0, -0.01), (1.5, 1.5, 0.01), tiles)])
+    return Thing("floor", "the ground", [Part(box, (0, 0, -0.01), (1.5, 1.5, 0.01), (0.55, 0.58, 0.62))])
 
 
 def table() -> Thing:

@@ -1,0 +1,39 @@
+"""What the benchmarks share."""
+
+from __future__ import annotations
+
+import platform
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from statistics import median
+from typing import TypeVar
+
+import torch
+
+Case = TypeVar("Case")
+
+
+def machine() -> str:
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    processor = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{processor}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def median_milliseconds(
+    rivals: Mapping[str, Callable[[Case], object]], cases: Sequence[Case], rounds: int = 5
+) -> dict[str, float]:
+    """The rivals take turns, so that a busy moment hurts them alike. A first round warms up."""
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for _ in range(1 + rounds):
+        for name, work in rivals.items():
+            times[name] += [seconds(partial(work, case)) for case in cases]
+    return {name: 1000 * median(taken[len(cases) :]) for name, taken in times.items()}

@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+import torch
+from doubles import Models, TrueSegmenter
+
+from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.fusion import fuse
+from openvoxel.scene import pipeline
+from openvoxel.settings import BuildSettings
+from openvoxel.stages import Progress
+from openvoxel.synthetic.tabletop import Tabletop
+
+
+@pytest.fixture(scope="session")
+def tabletop():
+    return Tabletop.generate(seed=1, views=6, width=240)
+
+
+@pytest.fixture(scope="session")
+def capture(tabletop, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("capture")
+    tabletop.write(folder)
+    return folder
+
+
+@pytest.fixture
+def own_capture(capture, tmp_path):
+    """A copy that a test may change."""
+    return shutil.copytree(capture, tmp_path / "capture")
+
+
+@pytest.fixture(scope="session")
+def views(capture):
+    return [view for view in read_capture(capture, 0.001) if not view.held_out]
+
+
+@pytest.fixture(scope="session")
+def fused(views):
+    return Rasterizer(fuse(views, BuildSettings(pixels_per_voxel=1.5), torch.device("cpu"), Progress()))
+
+
+@pytest.fixture(scope="session")
+def finished(tabletop, capture, tmp_path_factory):
+    """A scene folder that has been through every stage, with stand-in models."""
+    folder = tmp_path_factory.mktemp("scene")
+    pipeline.run(
+        pipeline.Request(folder, capture=capture), Progress(), Models(TrueSegmenter(tabletop, capture))
+    )
+    return folder
+
+
+@pytest.fixture
+def own_scene(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "scene")

@@ -1,0 +1,118 @@
+"""Stand-ins for the models, which know the generated scene's answers."""
+
+import cv2
+import numpy as np
+
+from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.models.roles import Proposal
+
+COLOURS = {
+    "red": (0.7, 0.1, 0.1),
+    "yellow": (0.9, 0.75, 0.2),
+    "blue": (0.1, 0.25, 0.65),
+    "green": (0.15, 0.4, 0.15),
+    "brown": (0.6, 0.45, 0.3),
+    "grey": (0.5, 0.53, 0.56),
+}
+
+
+class Interrupted(BaseException):
+    """Stands for Ctrl-C or a kill."""
+
+
+class TrueMasks:
+    """A photo ready for prompts, whose answer is the region of ``ids`` under the point."""
+
+    def __init__(self, ids, wholes=None, unsure_of=()):
+        self.unsure_of = unsure_of
+        self.ids, self.wholes, self.points = ids, ids if wholes is None else wholes, []
+
+    def propose(self, points):
+        pixels = [(round(y), round(x)) for x, y in points]
+        self.points += pixels
+        ids = [self.ids[pixel] for pixel in pixels]
+        return [[Proposal(self.ids == id_, 0.1 if id_ in self.unsure_of else 0.99, 0.99)] for id_ in ids]
+
+    def refine(self, inside, outside, hint):
+        assert all(hint[y, x] == 20 for x, y in inside) and all(hint[y, x] == -20 for x, y in outside)
+        return self.wholes == np.bincount(self.wholes[hint > 0]).argmax()
+
+
+class TrueSegmenter:
+    """``split`` cuts that thing in two in the first ``split_views`` photos; ``fail_after`` interrupts."""
+
+    def __init__(self, tabletop, capture, split=None, split_views=0, fail_after=None, unsure_of=()):
+        self.unsure_of = unsure_of
+        self.tabletop, self.split, self.split_views, self.fail_after = (
+            tabletop,
+            split,
+            split_views,
+            fail_after,
+        )
+        self.names = {view.photo().tobytes(): view.name[:-4] for view in read_capture(capture, 0.001)}
+        self.prepared = []
+
+    def prepare(self, photo, mask_size):
+        if len(self.prepared) == self.fail_after:
+            raise Interrupted
+        self.prepared.append(self.names[photo.tobytes()])
+        camera = self.tabletop.cameras[self.prepared[-1]].resized(*mask_size)
+        shot = self.tabletop.shoot(camera)
+        ids = shot.ids.copy()
+        if len(self.prepared) <= self.split_views:
+            ids[(ids == self.split) & (camera.unproject(shot.depth)[..., 0] > 0)] = 99
+        return TrueMasks(ids, shot.ids, self.unsure_of)
+
+
+def main_colour(picture):
+    pixels = cv2.resize(picture, (16, 16)).reshape(-1, 3)
+    pixels = pixels[(pixels != 128).any(axis=1)] / 255
+    nearest = np.linalg.norm(pixels[:, None] - np.array(list(COLOURS.values())), axis=2).argmin(axis=1)
+    return list(COLOURS)[np.bincount(nearest, minlength=1).argmax()]
+
+
+class ColourEmbedder:
+    """One axis for each colour name, and one for everything else."""
+
+    def embed_texts(self, texts):
+        vectors = np.array([[name in text for name in COLOURS] + [1e-3] for text in texts], np.float32)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def embed_images(self, pictures):
+        return self.embed_texts([main_colour(picture) for picture in pictures])
+
+
+class ColourDescriber:
+    def __init__(self, fail_after=None):
+        self.fail_after, self.batches = fail_after, 0
+
+    def look(self, pictures):
+        if self.batches == self.fail_after:
+            raise Interrupted
+        self.batches += 1
+        self.colours = [main_colour(picture) for picture in pictures]
+        return self
+
+    def ask(self, questions, max_tokens):
+        reply = {"It is used for": "testing", "It is": "on a table"}.get(questions[0].opening)
+        return [
+            reply or (colour if "colour" in questions[0].text else f"{colour} block")
+            for colour in self.colours
+        ]
+
+
+class Models:
+    def __init__(self, segmenter=None, describer=None):
+        self.the_segmenter, self.the_describer, self.asked_for = segmenter, describer or ColourDescriber(), []
+
+    def segmenter(self, name):
+        return self.the_segmenter
+
+    def describer(self, name):
+        return self.the_describer
+
+    def image_embedder(self, name):
+        self.asked_for.append(name)
+        return ColourEmbedder()
+
+    text_embedder = image_embedder

@@ -1,0 +1,118 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from openvoxel.capture.images import read_depth, read_mask, read_photo
+from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.capture.views import find_view
+from openvoxel.errors import CaptureError, QueryError
+
+POSE = [[1, 0, 0, 1], [0, 1, 0, 2], [0, 0, 1, 3], [0, 0, 0, 1]]
+
+
+def write(folder, photos=("a.png", "b.png"), frame=(), encoding="utf-8", **top):
+    for photo in photos:
+        path = folder / photo.replace("\\", "/")
+        path.parent.mkdir(exist_ok=True)
+        Image.new("RGB", (8, 6)).save(path)
+    frames = [{"file_path": photo, "transform_matrix": POSE, **dict(frame)} for photo in photos]
+    document = {"fl_x": 10, "fl_y": 12, "cx": 4, "cy": 3, "w": 8, "h": 6, "frames": frames} | top
+    (folder / "transforms.json").write_text(json.dumps(document), encoding)
+    return folder
+
+
+def test_opengl_poses_look_down_minus_z_with_y_up(tmp_path):
+    camera = read_capture(write(tmp_path), 1)[0].camera
+    top_left = camera.unproject(np.full((6, 8), 2.0))[0, 0]
+    np.testing.assert_allclose(top_left, [1 - 2 * 3.5 / 10, 2 + 2 * 2.5 / 12, 3 - 2])
+
+
+def test_a_frame_overrides_the_file_and_a_reduced_photo_rescales_the_camera(tmp_path):
+    camera = read_capture(write(tmp_path, frame={"fl_x": 40, "cx": 7}, w=16, h=12), 1)[0].camera
+    assert (camera.width, camera.height, camera.fx, camera.fy, camera.cx) == (8, 6, 20, 6, 3.5)
+
+
+@pytest.mark.parametrize(
+    ("lists", "held_out"),
+    [
+        ({}, [False, False]),
+        ({"train_filenames": ["./b.png"]}, [True, False]),
+        ({"test_filenames": ["b.png"]}, [False, True]),
+        ({"val_filenames": ["a.png"]}, [True, False]),
+    ],
+)
+def test_train_and_test_lists(tmp_path, lists, held_out):
+    assert [view.held_out for view in read_capture(write(tmp_path, **lists), 1)] == held_out
+
+
+def test_a_held_out_view_needs_no_photo(tmp_path):
+    (write(tmp_path, test_filenames=["b.png"]) / "b.png").unlink()
+    assert read_capture(tmp_path, 1)[1].camera.width == 8
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows(tmp_path, encoding):
+    views = read_capture(write(tmp_path, ["my photos\\é.png"], encoding=encoding), 1)
+    assert views[0].name == "é.png" and views[0].photo().shape == (6, 8, 3)
+
+
+def test_views_are_found_by_name(tmp_path):
+    views = read_capture(write(tmp_path, ["left/a.png", "right/a.png", "right/a.jpg", "left/b.1.png"]), 1)
+    assert [find_view(views, name) for name in ("left/a", "right/a.png", "left/b.1")] == [
+        views[0],
+        views[1],
+        views[3],
+    ]
+    with pytest.raises(QueryError, match="Add the suffix"):
+        find_view(views, "right/a")
+    with pytest.raises(QueryError, match=r"no view 'left/c'.*left/a"):
+        find_view(views, "left/c")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"frame": {"transform_matrix": None}}, "no pose"),
+        ({"frame": {"transform_matrix": [[1, 0], [0, 1]]}}, "rows of 4"),
+        ({"frame": {"transform_matrix": np.transpose(POSE).tolist()}}, "last column"),
+        ({"frame": {"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}}, "rotation"),
+        ({"frame": {"transform_matrix": np.full((4, 4), np.inf).tolist()}}, "finite"),
+        ({"frame": {"file_path": "a.png"}}, "two frames"),
+        ({"fl_x": None}, "no intrinsics"),
+        ({"fl_x": "wide"}, "fl_x"),
+        ({"k1": 0.1}, "Undistort"),
+        ({"camera_model": "OPENCV_FISHEYE"}, "Undistort"),
+        ({"w": 6, "h": 8}, "8x6 but its camera is 6x8"),
+        ({"frames": []}, "no frame"),
+        ({"test_filenames": ["c.png"]}, "lists c.png"),
+    ],
+)
+def test_faults_name_the_file_and_the_cause(tmp_path, change, cause):
+    with pytest.raises(CaptureError, match=rf"transforms\.json.*{cause}"):
+        read_capture(write(tmp_path, **change), 1)
+
+
+def test_depth_keeps_its_edges_and_drops_failed_readings(tmp_path):
+    Image.fromarray(np.array([[1000, 3000, 0, 65535]], np.uint16)).save(tmp_path / "d.png")
+    assert read_depth(tmp_path / "d.png", (8, 1)).tolist() == [[1000, 1000, 3000, 3000, 0, 0, 0, 0]]
+    np.save(tmp_path / "d.npy", np.array([[1.5, np.nan], [np.inf, -1]])[..., None])
+    assert read_depth(tmp_path / "d.npy", (2, 2)).tolist() == [[1.5, 0], [0, 0]]
+
+
+def test_a_picture_of_depth_is_not_taken_for_depth(tmp_path):
+    Image.new("L", (4, 4), 9).save(tmp_path / "d.png")
+    with pytest.raises(CaptureError, match="16-bit"):
+        read_depth(tmp_path / "d.png", (4, 4))
+
+
+def test_sixteen_bit_grey_photos_are_scaled(tmp_path):
+    Image.fromarray(np.full((2, 2), 0x8000, np.uint16)).save(tmp_path / "p.png")
+    assert (read_photo(tmp_path / "p.png", (2, 2)) == 128).all()
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "LA", "RGB", "RGBA"])
+def test_masks_in_any_mode(tmp_path, mode):
+    Image.fromarray(np.array([[0, 255]], np.uint8)).convert(mode).save(tmp_path / "m.png")
+    assert read_mask(tmp_path / "m.png").tolist() == [[False, True]]

@@ -1,0 +1,101 @@
+"""Captions' form and retrieval's rules, apart from any real model."""
+
+import numpy as np
+import pytest
+from doubles import ColourEmbedder
+
+from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.captioning.wording import canonical, category_of, describe
+from openvoxel.errors import QueryError
+from openvoxel.geometry.box import Box
+from openvoxel.grouping.groups import Groups
+from openvoxel.retrieval.retriever import Retriever, checked_query
+from openvoxel.settings import QuerySettings
+
+
+@pytest.mark.parametrize(
+    ("description", "category"),
+    [
+        ("wooden ladder with five rungs", "wooden ladder"),
+        ("Green and white watering can placed on a lawn", "watering can"),
+        ("small, round, blue-colored tin lying on a rug", "tin"),
+        ("lamp, which appears to be switched on", "lamp"),
+        ("hand holding a small, flat thing", "hand"),
+        ("orange", "orange"),
+        ("", "object"),
+    ],
+)
+def test_the_category_is_the_subject_of_the_description(description, category):
+    assert category_of(description) == category
+
+
+def test_the_canonical_form():
+    assert (
+        canonical("tin", "red, white in colour", "storage", "sitting on a rug")
+        == "tin, red white, for storage, on a rug"
+    )
+    assert canonical("tin", "red", "", "on the left of the image") == "tin, red"
+
+
+def test_the_reply_that_fits_the_picture_wins_and_stays_one_line():
+    class Guesser:
+        replies = iter(
+            ["blue kettle", "red\x1b\nkettle with a", "", "green kettle", "blue", "red", "tea", "on a hob"]
+        )
+
+        def look(self, pictures):
+            return self
+
+        def ask(self, questions, max_tokens):
+            return [next(self.replies)]
+
+    judge = ColourEmbedder()
+    [wording] = describe(Guesser(), judge, [None], judge.embed_texts(["red"]))
+    assert (wording.description, wording.caption) == ("red kettle", "kettle, red, for tea, on a hob")
+
+
+def retriever(looks, links=(), captions=None, sizes=None, **settings):
+    origin, embedder = (0, 0, 0), ColourEmbedder()
+    texts = dict.fromkeys(["caption", "category", "description", "thumbnail"], "")
+    objects = [
+        SceneObject(id=id_, center=origin, box=Box(origin, origin), voxels=size, views=[], **texts)
+        for id_, size in enumerate(sizes or [10] * len(looks), 1)
+    ]
+    evidence = Evidence(embedder.embed_texts(looks), embedder.embed_texts(captions or looks)[:, None])
+    table = np.array(links).reshape(-1, 3)
+    groups = Groups(np.zeros(0), table[:, :2].astype(int), table[:, 2], {})
+    return Retriever(objects, evidence, groups, embedder, embedder, QuerySettings(**settings))
+
+
+def found(retriever, text, visible=None):
+    return [match.ids for match in retriever.find(text, visible)[0]]
+
+
+def test_captions_decide_between_things_that_look_alike():
+    assert found(retriever(["red", "red", "blue"], captions=["green", "red", "red"]), "red") == [[2]]
+
+
+def test_the_view_decides_between_equals_only():
+    scene = retriever(["red", "red", "blue"])
+    assert found(scene, "red", np.array([2, 3])) == [[2]]
+    assert found(scene, "red", np.array([3])) == [[1]]
+
+
+def test_pieces_come_back_together_and_neighbours_do_not():
+    looks = ["red", "red", "red", "red", "blue", "grey", "grey", "grey", "grey"]
+    links = [(1, 2, 0.3), (2, 3, 0.3), (1, 4, 0.05), (1, 5, 0.3), (3, 6, 0.9), (1, 7, 0.9)]
+    sizes = [10, 10, 10, 10, 10, 2, 500, 10, 10]
+    assert found(retriever(looks, links, sizes=sizes), "red") == [[1, 2, 3, 6]]
+    assert found(retriever(looks, links, sizes=sizes, join_pieces=False), "red") == [[1]]
+
+
+def test_nothing_matches_unless_an_answer_is_demanded():
+    answer, candidates = retriever(["red", "blue"]).find("green")
+    assert not answer and len(candidates) == 2
+    assert found(retriever(["red", "blue"], always_answer=True), "green") == [[1]]
+
+
+@pytest.mark.parametrize("text", ["", " \n?", "x" * 1001])
+def test_empty_and_endless_queries_are_refused(text):
+    with pytest.raises(QueryError):
+        checked_query(text)

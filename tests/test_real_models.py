@@ -1,0 +1,131 @@
+"""The adapters against transformers' own ways of calling the models, and the whole program on real models."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoModel, AutoProcessor
+
+import openvoxel
+from openvoxel.errors import SetupError
+from openvoxel.evaluation.scoring import mask_iou
+from openvoxel.models import loading
+from openvoxel.models.library import ModelLibrary
+from openvoxel.models.roles import Question
+from openvoxel.settings import ModelSettings
+from openvoxel.stages import Progress
+from openvoxel.synthetic.tabletop import Tabletop
+
+pytestmark = pytest.mark.models
+NAMES = ModelSettings()
+
+
+def library(monkeypatch, dtype=torch.float32):
+    monkeypatch.setattr(loading, "choose_dtype", lambda device: dtype)
+    return ModelLibrary(loading.Loader(torch.device("cpu"), Progress()))
+
+
+@pytest.fixture(scope="module")
+def things():
+    """A photo, and the mask and the crop of each thing in it."""
+    tabletop = Tabletop.generate()
+    shot = tabletop.shoot(tabletop.cameras["test_0"])
+    photo = (shot.color * 255).astype(np.uint8)
+    masks = {thing.name: shot.ids == number for number, thing in enumerate(tabletop.things, 1)}
+    return (
+        photo,
+        masks,
+        {name: photo[np.ix_(mask.any(axis=1), mask.any(axis=0))] for name, mask in masks.items()},
+    )
+
+
+def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, monkeypatch):
+    photo, masks, _ = things
+    prepared = library(monkeypatch).segmenter(NAMES.segmenter).prepare(photo, (320, 240))
+    ball, apple = masks["basketball"][::2, ::2], masks["red apple"][::2, ::2]
+    middles = np.array([np.argwhere(mask).mean(axis=0)[::-1] for mask in (ball, apple)])
+    for truth, nested in zip((ball, apple), prepared.propose(middles), strict=True):
+        assert max(mask_iou(proposal.mask, truth) for proposal in nested) > 85
+    piece = ball & (np.arange(240)[:, None] < middles[0, 1] + 15)
+    assert mask_iou(prepared.refine(middles[:1], middles[1:], 20.0 * piece - 20.0 * apple), ball) > 75
+
+
+def test_smolvlm_says_what_generate_would_whatever_the_batch(things, monkeypatch):
+    pictures = [things[2]["red apple"], things[2]["basketball"]]
+    questions = [
+        Question("What is this?", "It is a"),
+        Question("What colour does this thing have?", "Its colour is"),
+    ]
+    describer = library(monkeypatch).describer(NAMES.describer)
+    seen = describer.look(pictures)
+    seen.ask(questions[::-1], 3)
+    for picture, question, reply in zip(pictures, questions, seen.ask(questions, 5), strict=True):
+        chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question.text}]}]
+        prompt = (
+            f"{describer._processor.apply_chat_template(chat, add_generation_prompt=True)} {question.opening}"
+        )
+        inputs = describer._processor(text=prompt, images=[Image.fromarray(picture)], return_tensors="pt")
+        tokens = describer._model.generate(**inputs, max_new_tokens=5, do_sample=False)[
+            0, inputs.input_ids.shape[1] :
+        ]
+        assert (
+            reply
+            and reply == describer._processor.decode(tokens, skip_special_tokens=True).split(".")[0].strip()
+        )
+
+
+def test_siglips_separate_towers_match_the_whole_model(things, monkeypatch):
+    texts, pictures = ["banana", "blue mug"], [things[2]["banana"], things[2]["blue mug"]]
+    embedder = library(monkeypatch).image_embedder(NAMES.image_embedder)
+    ours = embedder.embed_texts([text.upper() for text in texts]) @ embedder.embed_images(pictures).T
+    inputs = AutoProcessor.from_pretrained(NAMES.image_embedder)(
+        text=texts,
+        images=[*map(Image.fromarray, pictures)],
+        padding="max_length",
+        max_length=64,
+        return_tensors="pt",
+    )
+    with torch.inference_mode():
+        whole = AutoModel.from_pretrained(NAMES.image_embedder)(**inputs)
+    np.testing.assert_allclose(ours, whole.text_embeds @ whole.image_embeds.T, atol=1e-4)
+    assert ours.argmax(axis=1).tolist() == [0, 1]
+
+
+def test_sentence_embeddings_ignore_padding_and_know_synonyms(monkeypatch):
+    embedder = library(monkeypatch).text_embedder(NAMES.text_embedder)
+    sofa, couch, other = embedder.embed_texts(
+        ["sofa", "couch", "a long sentence about the weather in spring"]
+    )
+    np.testing.assert_allclose(sofa, embedder.embed_texts(["sofa"])[0], atol=1e-5)
+    assert sofa @ couch > sofa @ other + 0.3
+
+
+def test_a_folder_without_a_model_or_with_the_wrong_one_is_named(monkeypatch, tmp_path):
+    for name in (str(tmp_path), NAMES.text_embedder):
+        with pytest.raises(SetupError, match=name):
+            library(monkeypatch).image_embedder(name).embed_images([np.zeros((8, 8, 3), np.uint8)])
+
+
+def test_from_a_capture_to_answers(tmp_path):
+    Tabletop.generate(seed=3, views=4, width=480, objects=3).write(tmp_path / "capture")
+
+    def cli(*arguments):
+        return subprocess.run(
+            [sys.executable, "-m", "openvoxel", *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    made = cli("run", "capture", "-s", "table.ovx", "--set", "group.max_prompts=24")
+    assert made.returncode == 0, made.stderr
+    assert made.stdout.strip().endswith("scene_map.json")
+    report = json.loads(cli("eval", "capture/queries.json", "-s", "table.ovx", "--json").stdout)
+    assert report["best_group"]["score"] > 75
+    assert report["kinds"]["name"]["score"] > 70
+    assert report["kinds"]["description"]["score"] > 45
+
+    scene = openvoxel.run(tmp_path / "capture", tmp_path / "table.ovx")
+    assert any("table" in entry.caption.split(",")[0] for entry in scene.objects)
+    assert scene.query("a zebra").ids == []
