@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import torch
 from timing import machine, median_milliseconds
 
 from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.geometry.camera import Camera
 from openvoxel.models.loading import choose_device
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
@@ -41,7 +43,10 @@ def main() -> None:
     pictures = []
     for rasterizer in (Rasterizer(model), Rasterizer(model.to("cpu"))):
         values = torch.rand(*SIZE[::-1], 3, device=rasterizer.device)
-        passes = {"render": rasterizer.render, "lift": partial(rasterizer.lift, values=values)}
+        passes: dict[str, Callable[[Camera], object]] = {
+            "render": rasterizer.render,
+            "lift": partial(rasterizer.lift, values=values),
+        }
         for name, milliseconds in median_milliseconds(passes, cameras, rounds=3).items():
             print(
                 f"{rasterizer.device!s:7} {name:7} {milliseconds:8.2f} ms  {1000 / milliseconds:7.1f} a sec"

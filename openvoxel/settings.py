@@ -24,6 +24,9 @@ class BuildSettings(_Section):
         800, ge=32, le=4096, description="longest side at which depth and photos are fused"
     )
     depth_unit: float = Field(0.001, gt=0, description="world units for one unit in a depth file")
+    check_agreement: bool = Field(
+        True, description="refuse depth that fits far better in another unit or axes"
+    )
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
     max_voxels: int = Field(

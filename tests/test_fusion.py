@@ -60,8 +60,31 @@ def test_a_capture_without_depth_says_so(views):
 
 
 def test_empty_depth_maps_add_nothing(views, tmp_path):
-    np.save(tmp_path / "empty.npy", np.zeros((4, 4)))
+    np.save(tmp_path / "empty.npy", np.zeros((3, 4)))
     empty = replace(views[0], depth_path=tmp_path / "empty.npy")
     assert torch.equal(build([*views, empty]).paths, build(views).paths)
     with pytest.raises(CaptureError, match="no surface"):
         build([empty])
+
+
+@pytest.mark.parametrize("unit", [1e-6, 0.005, 1.0])
+def test_depth_in_another_unit_is_named(views, unit):
+    with pytest.raises(CaptureError, match=r"build\.depth_unit=0\.001\.$"):
+        build([replace(view, depth_unit=unit) for view in views])
+
+
+def test_poses_in_opencv_axes_are_named(views):
+    cameras = [replace(v.camera, world_from_cam=v.camera.world_from_cam * [1, -1, -1, 1]) for v in views]
+    with pytest.raises(CaptureError, match="if you negate the y and z columns"):
+        build([replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)])
+
+
+@pytest.mark.parametrize("chosen", [[0], [0, 0], [0, 3]])
+def test_few_or_repeated_views_are_not_taken_for_a_fault(views, chosen):
+    assert len(build([views[index] for index in chosen])) > 1000
+
+
+def test_depth_of_another_shape_is_not_stretched(views, tmp_path):
+    np.save(tmp_path / "turned.npy", np.ones((240, 180)))
+    with pytest.raises(CaptureError, match=r"turned\.npy is 180x240"):
+        build([replace(views[0], depth_path=tmp_path / "turned.npy")])

@@ -6,6 +6,7 @@ import torch
 from doubles import TrueMasks, TrueSegmenter
 from PIL import Image, ImageFilter
 
+from openvoxel.errors import CaptureError
 from openvoxel.evaluation.scoring import best_overlap
 from openvoxel.grouping import masks
 from openvoxel.grouping.consensus import Togetherness
@@ -166,3 +167,14 @@ def test_views_are_sharp_and_unlike_each_other(views, fused, tmp_path):
 @pytest.mark.parametrize(("count", "limit", "expected"), [(3, 150, [0, 1, 2]), (10, 4, [0, 3, 6, 9])])
 def test_evenly_spaced_views(count, limit, expected):
     assert evenly_spaced(count, limit) == expected
+
+
+@pytest.mark.parametrize("field", ["votes", "centroids"])
+def test_no_masks_at_all_is_a_clear_error(tabletop, capture, views, fused, field):
+    with pytest.raises(CaptureError, match="found nothing"):
+        run(
+            fused,
+            views[:2],
+            TrueSegmenter(tabletop, capture, unsure_of=range(99)),
+            GroupSettings(field=field),
+        )

@@ -21,6 +21,7 @@ from openvoxel.settings import QuerySettings
         ("small, round, blue-colored tin lying on a rug", "tin"),
         ("lamp, which appears to be switched on", "lamp"),
         ("hand holding a small, flat thing", "hand"),
+        ("desk and on the desk a pen", "desk"),
         ("orange", "orange"),
         ("", "object"),
     ],
@@ -37,21 +38,33 @@ def test_the_canonical_form():
     assert canonical("tin", "red", "", "on the left of the image") == "tin, red"
 
 
-def test_the_reply_that_fits_the_picture_wins_and_stays_one_line():
+def described(looks, replies):
     class Guesser:
-        replies = iter(
-            ["blue kettle", "red\x1b\nkettle with a", "", "green kettle", "blue", "red", "tea", "on a hob"]
-        )
-
         def look(self, pictures):
             return self
 
         def ask(self, questions, max_tokens):
-            return [next(self.replies)]
+            return [replies.pop(0)]
 
     judge = ColourEmbedder()
-    [wording] = describe(Guesser(), judge, [None], judge.embed_texts(["red"]))
-    assert (wording.description, wording.caption) == ("red kettle", "kettle, red, for tea, on a hob")
+    [wording] = describe(Guesser(), judge, [None], judge.embed_texts([looks]))
+    assert not replies
+    return wording.description, wording.caption
+
+
+def test_the_reply_that_fits_the_picture_wins_and_stays_one_line():
+    guesses = ["blue kettle", "red, flat, flat, flat", "red\x1b\nkettle with a lid on a", "", "green wall"]
+    assert described("red", [*guesses, "red", "tea", "on a hob"]) == (
+        "red kettle with a lid",
+        "kettle, red with a lid, for tea, on a hob",
+    )
+
+
+def test_a_guess_that_does_not_fit_is_not_passed_on():
+    assert described("nothing much", [*["blue kettle"] * 5, "grey", "tea", "on a hob"]) == (
+        "unrecognised object",
+        "unrecognised object, grey",
+    )
 
 
 def retriever(looks, links=(), captions=None, sizes=None, **settings):

@@ -85,11 +85,9 @@ def test_scoring_counts_a_missing_answer_as_zero(finished, tmp_path):
 
 
 def test_a_scene_of_format_version_1_still_opens(tmp_path):
-    scene = Scene(
-        shutil.unpack_archive(Path(__file__).with_name("scene-format-1.zip"), tmp_path) or tmp_path,
-        models=Models(),
-    )
+    shutil.unpack_archive(Path(__file__).with_name("scene-format-1.zip"), tmp_path)
+    scene = Scene(tmp_path, models=Models())
     answer = scene.query("blue", "test_0")
     expected = np.asarray(Image.open(tmp_path / "blue.png"))
-    assert answer.instances[0].caption == "block, blue, for testing, on a table"
+    assert (answer.ids, answer.instances[0].caption) == ([8], "block, brown, for testing, on a table")
     assert mask_iou(answer.mask, expected) > 95

@@ -70,7 +70,7 @@ OV_FN Real lesser(Real a, Real b) { return choose(a < b, a, b); }
 OV_FN Real greater(Real a, Real b) { return choose(a > b, a, b); }
 #endif
 
-OV_FN bool any(Mask m) {
+OV_FN bool any_lane(Mask m) {
   Ints merged = m.r[0];
   OV_UNROLL for (int i = 1; i < kRegisters; ++i) merged |= m.r[i];
   return sign_bits(merged) != 0;

@@ -50,7 +50,7 @@ struct LiftSink {
       add(sums, weight);
       OV_UNROLL for (int c = 0; c < kMaxChannels; ++c)
         if (c < job.channels) add(sums + 1 + c, weight * values[c]);
-    } while (any(waiting));
+    } while (any_lane(waiting));
   }
 };
 

@@ -14,7 +14,7 @@ OV_FN float lane(Real x, int) { return x; }
 OV_FN int lane(Int x, int) { return x; }
 OV_FN void set_lane(Real& x, int, float value) { x = value; }
 OV_FN void set_lane(Int& x, int, int value) { x = value; }
-OV_FN bool any(Mask m) { return m; }
+OV_FN bool any_lane(Mask m) { return m; }
 OV_FN int first_of(Int x, Mask) { return x; }
 OV_FN Real choose(Mask m, Real a, Real b) { return m ? a : b; }
 OV_FN Int choose(Mask m, Int a, Int b) { return m ? a : b; }

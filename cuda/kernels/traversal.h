@@ -114,7 +114,7 @@ OV_FN unsigned crossed_children(const int* children, const Mirrored& m, const in
     const int x = c >> 2, y = c >> 1 & 1, z = c & 1;
     const Real entry = greater(greater(greater(t[0][x], floor), t[1][y]), t[2][z]);
     const Real exit = lesser(lesser(t[0][x + 1], t[1][y + 1]), t[2][z + 1]);
-    crossed |= (unsigned)(any(entry <= exit) & (children[c ^ m.octant] != 0)) << c;
+    crossed |= (unsigned)(any_lane(entry <= exit) & (children[c ^ m.octant] != 0)) << c;
   }
   return crossed;
 }
@@ -139,7 +139,7 @@ OV_FN void blend_voxel(const Voxels& voxels, const Pinhole& camera, const Packet
   Mask inside = alive & (entry <= exit) & (exit >= 0.0f);
   if (nearest_z < voxels.near_plane)
     inside = inside & sees_near_voxel(voxels, camera, packet, m.octant, hit.centre, size);
-  if (!any(inside)) return;
+  if (!any_lane(inside)) return;
 
   Segment& segment = hit.segment;
   segment.entry = choose(inside, entry, splat(0.0f));
@@ -152,7 +152,7 @@ OV_FN void blend_voxel(const Voxels& voxels, const Pinhole& camera, const Packet
   OV_UNROLL for (int n = 0; n < 8; ++n) hit.corners[n] = voxels.corners[8LL * voxel + (n ^ m.octant)];
   const Absorption absorbed = absorb(voxels, hit.corners, segment);
   hit.blended = inside & (absorbed.alpha >= kMinAlpha);
-  if (!any(hit.blended)) return;
+  if (!any_lane(hit.blended)) return;
 
   hit.light = light;
   hit.weight = choose(hit.blended, light * absorbed.alpha, splat(0.0f));
@@ -187,7 +187,7 @@ OV_FN void walk_octant(const Voxels& voxels, const Pinhole& camera, const Packet
                                cell[2] + (c & 1) * half};
     if (child < 0) {
       blend_voxel(voxels, camera, packet, m, ~child, child_cell, half, alive, light, sink);
-      if (!any(alive)) return;
+      if (!any_lane(alive)) return;
       continue;
     }
     stack[depth].node = node;
@@ -207,7 +207,7 @@ OV_FN Real trace(const Voxels& voxels, const Pinhole& camera, const Packet& pack
   OV_UNROLL for (int a = 0; a < 3; ++a)
     octants = octants + choose(packet.direction[a] < 0.0f, splat_int(4 >> a), splat_int(0));
   Real light = splat(1.0f);
-  while (any(waiting)) {
+  while (any_lane(waiting)) {
     const int octant = first_of(octants, waiting);
     const Mask together = waiting & (octants == octant);
     walk_octant(voxels, camera, packet, octant, together, light, sink);

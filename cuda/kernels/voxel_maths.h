@@ -53,7 +53,7 @@ OV_FN Real median_distance(const Voxels& voxels, const Real* corners, const Segm
   Real distance = splat(0.0f);
   for (int k = 0; k < 16; ++k) {
     const Mask searching = light > 0.5f;
-    if (!any(searching)) break;
+    if (!any_lane(searching)) break;
     const float fraction = (k + 0.5f) / 16;
     distance = choose(searching, s.entry + s.length * fraction, distance);
     light = choose(searching, light * exp_of(optical_step * density_at(corners, s, fraction)), light);

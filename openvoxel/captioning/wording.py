@@ -16,17 +16,23 @@ import numpy as np
 from openvoxel.models.roles import Describer, ImageEmbedder, Question, SeenPictures
 
 # Each line of a prompt file is one way to ask: the question, a bar, and the opening of the reply.
-MAX_TOKENS = {"description": 16, "appearance": 12, "function": 8, "placement": 7}
+MAX_TOKENS = {"description": 16, "appearance": 8, "function": 8, "placement": 7}
+DETAILS = ("appearance", "function", "placement")
 MAX_CATEGORY_WORDS = 3
+# A group whose looks fit this better than any reply is not given an invented name.
+NOTHING_RECOGNISABLE = "a blurry photo."
+UNRECOGNISED = "unrecognised object"
 
 _COLOURS = "black|white|gr[ae]y|red|orange|yellow|green|blue|purple|pink|brown|beige|light|dark|bright"
 _LOOKS = rf"{_COLOURS}|and|colou?r(?:ed)?|large|small|\w+-(?:colou?red|shaped)"
 _LEADING_LOOKS = re.compile(rf"^(?:(?:{_LOOKS})[ ,]+)+")
 _PLACES = "on|in|at|inside|against|near|next|under|above|beside|behind|between|attached|mounted|hanging"
 _AFTER_SUBJECT = re.compile(
-    rf",? (?:{_PLACES}|with|of|for|from|or|that|which|likely|possibly|specifically|and an?|is|are|has"
-    r"|holds|sits|titled|made|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several))\b.*"
+    rf",? (?:{_PLACES}|with|of|for|from|or|that|which|likely|possibly|specifically|and (?:an?|on|the)"
+    r"|is|are|has|holds|sits|titled|made"
+    r"|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several))\b.*"
 )
+_FEATURES = re.compile(r" with an? [^,]+?(?= (?:on|in|is|that|which)\b|,|$)")
 _PLACEMENT = re.compile(rf"\b(?:{_PLACES})\b.+")
 # A caption must hold from every side, so a place in the picture is no placement.
 _ABOUT_THE_PICTURE = re.compile(
@@ -54,25 +60,24 @@ def describe(
 ) -> list[Wording]:
     """``embeddings`` [P, D] are the judge's, of the things in the pictures."""
     seen = describer.look(pictures)
+    nothing = judge.embed_texts([NOTHING_RECOGNISABLE])[0]
+    descriptions = []
+    for replies, embedding in zip(_ask(seen, "description", [""] * len(pictures)), embeddings, strict=True):
+        claims = [*judge.embed_texts([f"a photo of a {reply}." for reply in replies])] if replies else []
+        descriptions.append(
+            [*replies, UNRECOGNISED][int((np.array([*claims, nothing]) @ embedding).argmax())]
+        )
 
-    def best(prompt: str, categories: list[str]) -> list[str]:
-        chosen = []
-        for replies, category, embedding in zip(
-            _ask(seen, prompt, categories), categories, embeddings, strict=True
-        ):
-            claims = [f"a photo of a {category} {reply}.".replace("  ", " ") for reply in replies]
-            chosen.append(
-                replies[int((judge.embed_texts(claims) @ embedding).argmax()) if len(claims) > 1 else 0]
-            )
-        return chosen
-
-    descriptions = best("description", [""] * len(pictures))
     categories = [category_of(description) for description in descriptions]
-    parts = [best(part, categories) for part in ("appearance", "function", "placement")]
-    return [
-        Wording(description, category, canonical(category, *details))
-        for description, category, *details in zip(descriptions, categories, *parts, strict=True)
-    ]
+    nouns = ["object" if category == UNRECOGNISED else category for category in categories]
+    parts = [[" ".join(replies[:1]) for replies in _ask(seen, part, nouns)] for part in DETAILS]
+    wordings = []
+    for description, category, colours, *guesses in zip(descriptions, categories, *parts, strict=True):
+        function, placement = ("", "") if description == UNRECOGNISED else guesses
+        features = _FEATURES.search(description)
+        appearance = colours + (features[0] if features else "")
+        wordings.append(Wording(description, category, canonical(category, appearance, function, placement)))
+    return wordings
 
 
 def category_of(description: str) -> str:
@@ -85,7 +90,7 @@ def canonical(category: str, appearance: str, function: str, placement: str) -> 
     """The four parts in this order. Commas only separate them; a part without content is left out."""
     place = None if _ABOUT_THE_PICTURE.search(placement) else _PLACEMENT.search(placement)
     parts = (category, _SAYS_NOTHING.sub("", appearance), function and f"for {function}", place and place[0])
-    return ", ".join(part.replace(",", "") for part in parts if part)
+    return ", ".join(part.replace(",", "").strip() for part in parts if part)
 
 
 def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[list[str]]:
@@ -94,14 +99,11 @@ def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[lis
     for line in prompts_text()[prompt].splitlines():
         questions = [Question(*line.replace("{category}", category).split(" | ")) for category in categories]
         rounds.append(seen.ask(questions, MAX_TOKENS[prompt]))
-    return [
-        list(dict.fromkeys(filter(None, map(_tidy, replies)))) or [""]
-        for replies in zip(*rounds, strict=True)
-    ]
+    return [list(dict.fromkeys(filter(None, map(_tidy, replies)))) for replies in zip(*rounds, strict=True)]
 
 
 def _tidy(reply: str) -> str:
-    """One printable line, without repeats or the loose end of a cut-off reply."""
-    words = "".join(character if character.isprintable() else " " for character in reply).split()
-    phrases = dict.fromkeys(" ".join(words).strip(" ,").split(", "))
-    return _DANGLING.sub("", ", ".join(phrases))
+    """One printable line without the loose end of a cut-off reply; empty if the model is going in circles."""
+    line = " ".join("".join(character if character.isprintable() else " " for character in reply).split())
+    listed = re.findall(r"(\w+)[\w-]*,", line)
+    return "" if len(set(listed)) < len(listed) else _DANGLING.sub("", line).strip(" ,")

@@ -16,6 +16,7 @@ from openvoxel.errors import CaptureError
 
 # Some sensors mark a failed measurement with the largest value and not with 0.
 INVALID_DEPTH = 65535
+SHAPE_TOLERANCE = 0.01
 
 
 @contextmanager
@@ -70,6 +71,13 @@ def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
     if stored.ndim != 2 or stored.dtype.itemsize < 2 or stored.dtype.kind not in "uif":
         raise CaptureError(
             f"{path} is a picture, not a depth map. Export depth as one 16-bit channel or as a .npy array."
+        )
+    if abs(stored.shape[1] * size[1] - stored.shape[0] * size[0]) > max(stored.shape) + max(size) + (
+        SHAPE_TOLERANCE * stored.shape[0] * size[0]
+    ):
+        raise CaptureError(
+            f"{path} is {stored.shape[1]}x{stored.shape[0]}, which is not the shape of its photo. "
+            "Export depth that is aligned to the colour camera."
         )
     valid = np.isfinite(stored) & (stored > 0) & (stored != INVALID_DEPTH)
     # Interpolation would invent surfaces across depth edges.

@@ -24,9 +24,8 @@ class Togetherness:
             return np.bincount(ids.ravel(), minlength=length)[self._ids]
 
         areas = pixels(known)
-        held = np.array([pixels(known[mask]) > areas / 2 for mask in masks], np.float32).reshape(
-            -1, len(areas)
-        )
+        inside = [pixels(known[mask]) > areas / 2 for mask in masks]
+        held = np.array(inside, np.float32).reshape(len(inside), len(areas))
         rows = np.flatnonzero(held.any(axis=0))
         # A view counts for more, the more it shows of the smaller of the two.
         weight = np.sqrt(np.minimum.outer(areas[rows], areas[rows]))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from openvoxel.models.loading import Loader
@@ -56,31 +58,24 @@ class _Seen:
     def ask(self, questions: Sequence[Question], max_tokens: int) -> list[str]:
         prompts = {"input_ids": [self._encode(question) for question in questions]}
         padded = self._tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(self._model.device)
-        picture_length = self._cache.get_seq_length()
-        tokens, attend = (
-            padded.input_ids,
-            torch.nn.functional.pad(padded.attention_mask, (picture_length, 0), value=1),
-        )
+        cache = copy.deepcopy(self._cache)
+        tokens, attend = padded.input_ids, pad(padded.attention_mask, (cache.get_seq_length(), 0), value=1)
         replies: list[list[int]] = [[] for _ in questions]
-        writing = set(range(len(questions)))
+        writing = replies
         for _ in range(max_tokens):
             positions = (attend.cumsum(dim=1) - 1)[:, -tokens.shape[1] :]
             output = self._model(
-                input_ids=tokens,
-                attention_mask=attend,
-                position_ids=positions,
-                cache=self._cache,
-                logits_to_keep=1,
+                input_ids=tokens, attention_mask=attend, position_ids=positions, cache=cache, logits_to_keep=1
             )
-            tokens, attend = output.logits.argmax(dim=-1), torch.nn.functional.pad(attend, (0, 1), value=1)
-            for row, token in enumerate(tokens[:, 0].tolist()):
-                if row in writing:
-                    replies[row].append(token)
-                    if self._ends_sentence(token):
-                        writing.remove(row)
-            if not writing:
+            tokens, attend = output.logits.argmax(dim=-1), pad(attend, (0, 1), value=1)
+            for reply, token in zip(writing, tokens[:, 0].tolist(), strict=True):
+                reply.append(token)
+            rows = [row for row, reply in enumerate(writing) if not self._ends_sentence(reply[-1])]
+            if not rows:
                 break
-        self._cache.crop(picture_length - self._cache.get_seq_length())
+            if len(rows) < len(writing):
+                cache.batch_select_indices(tokens.new_tensor(rows))
+                writing, tokens, attend = [writing[row] for row in rows], tokens[rows], attend[rows]
         return [self._tokenizer.decode(reply, skip_special_tokens=True).strip(" .\n") for reply in replies]
 
     def _encode(self, question: Question) -> list[int]:

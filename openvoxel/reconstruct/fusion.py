@@ -15,6 +15,7 @@ from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.agreement import check_agreement
 from openvoxel.reconstruct.tsdf import BLOCK, LATTICE_SIDE, DistanceField, blocks_near
 from openvoxel.settings import BuildSettings
 from openvoxel.stages import Progress
@@ -54,7 +55,10 @@ def fuse(
             "the capture has no depth, and building from photos alone is not supported. "
             "Give its frames a `depth_file_path`."
         )
-    survey = _survey(with_depth)
+    surveyed = with_depth[:: -(-len(with_depth) // SURVEYED_VIEWS)]
+    survey = _survey(surveyed)
+    if settings.check_agreement:
+        check_agreement(surveyed)
     size = settings.voxel_size or survey.pixel_size * settings.pixels_per_voxel
     max_blocks = settings.max_voxels * POINTS_PER_VOXEL // BLOCK**3
     while True:
@@ -81,7 +85,7 @@ def fuse(
 
 def _survey(views: Sequence[View]) -> _Survey:
     points, distances, pixel_sizes = [], [], []
-    for view in views[:: -(-len(views) // SURVEYED_VIEWS)]:
+    for view in views:
         depth = view.depth()
         if (known := depth > 0).any():
             points.append(np.median(view.camera.unproject(depth)[known], axis=0))

@@ -1,0 +1,21 @@
+"""Uses an installed wheel's own files. The argument is the folder that it was installed into."""
+
+import sys
+from importlib import import_module, resources
+from pathlib import Path
+
+from openvoxel.captioning.wording import prompts_text
+from openvoxel.raster.cpu import instruction_sets
+from openvoxel.raster.cuda import compile_kernels
+from openvoxel.settings import load_profile
+
+site = Path(sys.argv[1]).resolve()
+for package in ("openvoxel", "openvoxel.prompts", "openvoxel.configs", "openvoxel.kernels"):
+    assert Path(str(resources.files(package))).resolve().is_relative_to(site), package
+for name in instruction_sets():
+    assert Path(import_module(f"openvoxel.raster._cpu_{name}").__file__).resolve().is_relative_to(site)
+import_module("openvoxel.evaluation.scoring")
+import_module("openvoxel.scene.pipeline")
+assert all(prompts_text().values())
+assert load_profile("paper").group.field == "centroids"
+assert all(compile_kernels(capability) for capability in (80, 90))
