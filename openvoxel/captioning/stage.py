@@ -99,8 +99,8 @@ def _extents(model: VoxelModel, groups: Groups) -> list[tuple[np.ndarray, Box, i
 
 
 def _look_at(cutouts: list[list[Cutout]], models: CaptionModels) -> dict[str, np.ndarray]:
-    # Plain crops say what a thing is; the isolated one keeps it from taking on what lies on or behind it.
-    crops = [[views[0].isolated(), *(cutout.picture for cutout in views)] for views in cutouts]
+    # Plain crops say what a thing is; the isolated ones keep it from taking on its neighbours' looks.
+    crops = [[crop for cutout in views for crop in (cutout.picture, cutout.isolated())] for views in cutouts]
     embeddings = np.array([models.image_embedder.embed_images(pictures).mean(axis=0) for pictures in crops])
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
     wordings = describe(

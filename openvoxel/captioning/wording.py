@@ -32,7 +32,7 @@ _AFTER_SUBJECT = re.compile(
     r"|is|are|has|holds|sits|titled|made"
     r"|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several))\b.*"
 )
-_FEATURES = re.compile(r" with an? [^,]+?(?= (?:on|in|is|that|which)\b|,|$)")
+_FEATURES = re.compile(r" with an? (?!.*colou?r)[^,]+?(?= (?:on|in|is|that|which)\b|$)")
 _PLACEMENT = re.compile(rf"\b(?:{_PLACES})\b.+")
 # A caption must hold from every side, so a place in the picture is no placement.
 _ABOUT_THE_PICTURE = re.compile(
