@@ -93,6 +93,11 @@ def canonical(category: str, appearance: str, function: str, placement: str) -> 
     return ", ".join(part.replace(",", "").strip() for part in parts if part)
 
 
+def one_line(text: str) -> str:
+    """Printable words with single spaces between."""
+    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
+
+
 def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[list[str]]:
     """For each picture, its distinct replies to the prompt's lines."""
     rounds = []
@@ -104,6 +109,6 @@ def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[lis
 
 def _tidy(reply: str) -> str:
     """One printable line without the loose end of a cut-off reply; empty if the model is going in circles."""
-    line = " ".join("".join(character if character.isprintable() else " " for character in reply).split())
+    line = one_line(reply)
     listed = re.findall(r"(\w+)[\w-]*,", line)
     return "" if len(set(listed)) < len(listed) else _DANGLING.sub("", line).strip(" ,")

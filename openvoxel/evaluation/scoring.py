@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -42,17 +42,17 @@ def evaluate(scene: Scene, query_file: Path, progress: Progress) -> Report:
     queries = read_queries(query_file)
     objects = len(scene.objects)
     # First, since it also finds a bad view or mask before any model is loaded.
-    best_group = best_group_iou(scene, query_file)
+    best_group = _best_group(scene, queries, query_file)
     scores = [_score(scene, query, query_file) for query in progress.track("Scoring queries", queries)]
     kinds = {query.kind: _mean([s.score for s in scores if s.kind == query.kind]) for query in queries}
     return Report(objects=objects, best_group=best_group, kinds=kinds, queries=scores)
 
 
-def best_group_iou(scene: Scene, query_file: Path) -> Mean | None:
+def _best_group(scene: Scene, queries: Sequence[LabelledQuery], query_file: Path) -> Mean | None:
     """Gives each distinct mask the one object that overlaps it best: grouping apart from language."""
-    scores = [
-        best_overlap(truth, scene.render(camera).ids) for camera, truth in _distinct_labels(scene, query_file)
-    ]
+    distinct = {(scene.camera(q.view), q.mask_path(query_file)): q.view for q in queries}
+    labels = (_label(scene, view, mask) for (_, mask), view in distinct.items() if mask is not None)
+    scores = [best_overlap(truth, scene.render(camera).ids) for camera, truth in labels]
     return _mean(scores) if scores else None
 
 
@@ -62,11 +62,6 @@ def best_overlap(truth: np.ndarray, ids: np.ndarray) -> float:
 
 def mask_iou(first: np.ndarray, second: np.ndarray) -> float:
     return 100 * int((first & second).sum()) / max(1, int((first | second).sum()))
-
-
-def _distinct_labels(scene: Scene, query_file: Path) -> Iterator[tuple[Camera, np.ndarray]]:
-    labelled = {(scene.camera(q.view), q.mask_path(query_file)): q.view for q in read_queries(query_file)}
-    return (_label(scene, view, mask) for (_, mask), view in labelled.items() if mask is not None)
 
 
 def _label(scene: Scene, view: str, path: Path) -> tuple[Camera, np.ndarray]:

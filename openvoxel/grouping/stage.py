@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -44,7 +44,7 @@ def group(
     grouper = _Grouper(rasterizer, settings)
     for index in progress.track("Segmenting views", chosen):
         camera = views[index].camera.limited_to(settings.working_size)
-        photo = cache(partial(_prepare, segmenter, views[index], camera))
+        photo = partial(_prepare, segmenter, views[index], camera)
         grouper.add_view(camera, photo, checkpoints, f"view-{index}")
     if settings.merge == "consensus":
         grouper.merge_by_consensus()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.captioning.wording import one_line
 from openvoxel.errors import QueryError
 from openvoxel.grouping.groups import Groups
 from openvoxel.models.roles import ImageEmbedder, TextEmbedder
@@ -36,7 +37,7 @@ class Match:
 def checked_query(text: str) -> str:
     if len(text) > MAX_QUERY_CHARACTERS:
         raise QueryError(f"the query has {len(text):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
-    text = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    text = one_line(text)
     if not any(character.isalnum() for character in text):
         raise QueryError('the query has no words. Say what to find, as in `openvoxel query "TEXT"`.')
     return text
