@@ -13,7 +13,7 @@ import torch
 from openvoxel.raster import cuda
 from openvoxel.raster.compiled import CompiledBackend
 from openvoxel.raster.cpu import CpuLaunch, instruction_sets
-from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.raster.rasterizer import Rasterizer, backend_for
 from openvoxel.raster.reference import ReferenceBackend
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -38,10 +38,14 @@ def _launch_on_host(kernel, job):
     run(ctypes.byref(job), *cuda.grid_for(job), cuda.BLOCK_WIDTH, cuda.BLOCK_HEIGHT)
 
 
-def rasterizer(model, backend):
+def backend_of(model, backend):
     if backend == "reference":
-        return Rasterizer(model, ReferenceBackend(model))
+        return ReferenceBackend(model)
     if backend == "cuda":
-        return Rasterizer(model.to("cuda"))
+        return backend_for(model.to("cuda"))
     launch = _launch_on_host if backend == "cuda_on_host" else CpuLaunch(backend)
-    return Rasterizer(model, CompiledBackend(model, launch))
+    return CompiledBackend(model, launch)
+
+
+def rasterizer(model, backend):
+    return Rasterizer(model.to("cuda" if backend == "cuda" else "cpu"), backend_of(model, backend))

@@ -9,6 +9,7 @@
 static struct { int x, y; } blockIdx, blockDim, threadIdx;
 
 static void atomicAdd(unsigned long long* at, unsigned long long x) { *at += x; }
+static void atomicMax(unsigned long long* at, unsigned long long x) { *at = x > *at ? x : *at; }
 static unsigned long long atomicCAS(unsigned long long* at, unsigned long long expected, unsigned long long x) {
   const unsigned long long found = *at;
   if (found == expected) *at = x;
@@ -29,3 +30,5 @@ static unsigned long long atomicCAS(unsigned long long* at, unsigned long long e
 LAUNCHER(render, RenderJob)
 LAUNCHER(render_surface, RenderJob)
 LAUNCHER(lift, LiftJob)
+LAUNCHER(shade, ShadeJob)
+LAUNCHER(gradient, GradientJob)

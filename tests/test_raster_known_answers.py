@@ -10,7 +10,8 @@ from backends import ALL, rasterizer
 
 from openvoxel import Camera
 from openvoxel.geometry.transform import ScaleAndShift
-from openvoxel.voxels.model import VoxelModel, VoxelSpace, sh0_from_color
+from openvoxel.voxels.harmonics import sh0_from_color
+from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import grid_points, paths_from_cells
 
 pytestmark = pytest.mark.parametrize("backend", ALL)

@@ -123,4 +123,6 @@ def test_lifting_refuses_images_of_another_size():
 def test_the_cuda_source_compiles(capability):
     cubin = compile_kernels(capability)
     assert cubin.startswith(b"\x7fELF")
-    assert all(b".text." + name in cubin for name in (b"render", b"render_surface", b"lift"))
+    assert all(
+        b".text." + name in cubin for name in (b"render", b"render_surface", b"lift", b"shade", b"gradient")
+    )

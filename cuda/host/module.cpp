@@ -41,6 +41,10 @@ OV_FN void atomic_add(unsigned long long* at, unsigned long long x) {
 OV_FN unsigned long long read_shared(unsigned long long* at) {
   return shared(at).load(std::memory_order_relaxed);
 }
+OV_FN void atomic_max(unsigned long long* at, unsigned long long x) {
+  unsigned long long found = read_shared(at);
+  while (found < x && !shared(at).compare_exchange_weak(found, x, std::memory_order_relaxed)) {}
+}
 OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long long x) {
   unsigned long long found = read_shared(at);
   if (!found) shared(at).compare_exchange_strong(found, x, std::memory_order_relaxed);
@@ -58,6 +62,7 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "traversal.h"
 #include "render.h"
 #include "lift.h"
+#include "gradient.h"
 
 constexpr int kTile = 32;
 
@@ -107,5 +112,7 @@ PYBIND11_MODULE(OV_MODULE, module) {
   module.def("render", &launch<RenderJob, render_packet<ImageSink>>);
   module.def("render_surface", &launch<RenderJob, render_packet<SurfaceSink>>);
   module.def("lift", &launch<LiftJob, lift_packet>);
+  module.def("shade", &launch<ShadeJob, shade_packet>);
+  module.def("gradient", &launch<GradientJob, gradient_packet>);
   module.def("has_avx2", &has_avx2);
 }

@@ -90,6 +90,12 @@ OV_FN float sum_of(Real x) {
   return total;
 }
 
+OV_FN float max_of(Real x) {
+  float most = lane(x, 0);
+  OV_UNROLL for (int i = 1; i < kRegisters * kRegisterLanes; ++i) most = std::max(most, lane(x, i));
+  return most;
+}
+
 OV_FN Real root_of(Real x) {
   OV_UNROLL for (int i = 0; i < kRegisters * kRegisterLanes; ++i) set_lane(x, i, sqrtf(lane(x, i)));
   return x;

@@ -6,6 +6,7 @@
 
 OV_FN int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
 OV_FN void atomic_add(unsigned long long* at, unsigned long long x) { atomicAdd(at, x); }
+OV_FN void atomic_max(unsigned long long* at, unsigned long long x) { atomicMax(at, x); }
 OV_FN unsigned long long read_shared(unsigned long long* at) {
   return *(volatile unsigned long long*)at;
 }
@@ -21,6 +22,7 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "traversal.h"
 #include "render.h"
 #include "lift.h"
+#include "gradient.h"
 
 OV_FN int thread_column() { return blockIdx.x * blockDim.x + threadIdx.x; }
 OV_FN int thread_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
@@ -34,3 +36,9 @@ extern "C" __global__ void render_surface(const RenderJob job) {
 }
 
 extern "C" __global__ void lift(const LiftJob job) { lift_packet(job, thread_column(), thread_row()); }
+
+extern "C" __global__ void shade(const ShadeJob job) { shade_packet(job, thread_column(), thread_row()); }
+
+extern "C" __global__ void gradient(const GradientJob job) {
+  gradient_packet(job, thread_column(), thread_row());
+}

@@ -5,10 +5,11 @@ constexpr int kMaxLevel = 16;
 constexpr int kMaxChannels = 4;
 
 struct Voxels {
-  const int* children;   // [nodes, 8]: 0 = empty, > 0 = a node, < 0 = ~voxel. Node 0 is the root.
-  const float* corners;  // [N, 8] raw density
-  const float* sh0;      // [N, 3]
-  const float* shs;      // [N, sh_stored, 3]
+  const int* children;     // [nodes, 8]: 0 = empty, > 0 = a node, < 0 = ~voxel. Node 0 is the root.
+  const int* corner_rows;  // [N, 8] rows of `density`
+  const float* density;    // [M] raw
+  const float* sh0;        // [N, 3]
+  const float* shs;        // [N, sh_stored, 3]
   int sh_stored;
   int sh_degree;
   int samples;
@@ -17,7 +18,8 @@ struct Voxels {
   float near_plane;
 };
 
-struct Pinhole {
+struct Viewpoint {
+  const float* rays;     // [H, W, 3] in the camera's frame, of depth 1 or NaN; null for a pinhole
   float rotation[9];     // scene_from_cam, row-major
   float root_centre[3];  // relative to the camera
   float fx, fy, cx, cy;
@@ -26,7 +28,7 @@ struct Pinhole {
 
 struct RenderJob {
   Voxels voxels;
-  Pinhole camera;
+  Viewpoint camera;
   float* transmittance;  // [H, W]
   float* mean_depth;     // [H, W]
   int* voxel;            // [H, W] the voxel of the largest weight, or -1
@@ -39,7 +41,7 @@ struct RenderJob {
 // not what is stored. They are fixed-point: integer addition gives the same result in any order.
 struct LiftJob {
   Voxels voxels;
-  Pinhole camera;
+  Viewpoint camera;
   const int* labels;         // [H, W], negative = leave the pixel out
   const float* values;       // [H, W, channels] within [-1, 1]
   unsigned long long* keys;  // [slots] ((voxel << 32) | label) + 1, or 0 = free
@@ -47,5 +49,24 @@ struct LiftJob {
   unsigned long long* overflow;
   int slots;  // a power of two
   int channels;
+  float fixed_point_one;
+};
+
+struct ShadeJob {
+  Voxels voxels;
+  Viewpoint camera;
+  float* planes;              // [kPlanes, H, W]
+  unsigned long long* peaks;  // [N] each voxel's largest weight, or null
+  float fixed_point_one;
+};
+
+// Its sums are fixed-point too, so a fit repeats exactly.
+struct GradientJob {
+  Voxels voxels;
+  Viewpoint camera;
+  const float* planes;             // [kPlanes, H, W] from the same voxels and camera
+  const float* upstream;           // [kPlanes, H, W] dloss/dplanes, within [-1, 1]
+  unsigned long long* by_density;  // [M]
+  unsigned long long* by_voxel;    // [N, 4] dloss/drgb, then the sum of |alpha * dloss/dalpha|
   float fixed_point_one;
 };

@@ -58,5 +58,5 @@ OV_FN void lift_packet(const LiftJob& job, int left, int top) {
   if (read_shared(job.overflow)) return;  // the caller starts again with a larger table
   const Packet packet = make_packet(job.camera, left, top);
   LiftSink sink(job, packet);
-  trace(job.voxels, job.camera, packet, sink.labels >= 0, sink);
+  trace(job.voxels, job.camera, packet, packet.on_image & (sink.labels >= 0), sink);
 }

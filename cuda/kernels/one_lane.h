@@ -19,6 +19,7 @@ OV_FN int first_of(Int x, Mask) { return x; }
 OV_FN Real choose(Mask m, Real a, Real b) { return m ? a : b; }
 OV_FN Int choose(Mask m, Int a, Int b) { return m ? a : b; }
 OV_FN float sum_of(Real x) { return x; }
+OV_FN float max_of(Real x) { return x; }
 OV_FN Real lesser(Real a, Real b) { return fminf(a, b); }
 OV_FN Real greater(Real a, Real b) { return fmaxf(a, b); }
 OV_FN Real root_of(Real x) { return sqrtf(x); }

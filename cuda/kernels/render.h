@@ -46,7 +46,7 @@ struct SurfaceSink : ImageSink {
   OV_MEMBER void blend(const Hit& hit) {
     ImageSink::blend(hit);
     float unit[3];
-    voxel_normal(job.voxels.corners + 8LL * hit.voxel, unit);
+    voxel_normal(job.voxels, hit.voxel, unit);
     const Mask keep = hit.blended & (hit.light > 0.5f);
     OV_UNROLL for (int a = 0; a < 3; ++a) {
       normal[a] = normal[a] + hit.weight * unit[a];

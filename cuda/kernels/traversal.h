@@ -16,12 +16,12 @@ struct Packet {
 };
 
 // The pixel of a lane, or -1 where the packet hangs over the image's edge.
-OV_FN long long pixel_of(const Pinhole& camera, const Packet& packet, int i) {
+OV_FN long long pixel_of(const Viewpoint& camera, const Packet& packet, int i) {
   const int u = packet.left + i % kPacketWidth, v = packet.top + i / kPacketWidth;
   return u < camera.width && v < camera.height ? (long long)v * camera.width + u : -1;
 }
 
-OV_FN Packet make_packet(const Pinhole& camera, int left, int top) {
+OV_FN Packet make_packet(const Viewpoint& camera, int left, int top) {
   Packet packet;
   packet.left = left, packet.top = top;
   Real du = splat(0.0f), dv = splat(0.0f);
@@ -31,18 +31,31 @@ OV_FN Packet make_packet(const Pinhole& camera, int left, int top) {
   }
   packet.u = du + (float)left, packet.v = dv + (float)top;
   packet.on_image = (packet.u < (float)camera.width) & (packet.v < (float)camera.height);
-  const Real x = (packet.u + (0.5f - camera.cx)) / camera.fx;
-  const Real y = (packet.v + (0.5f - camera.cy)) / camera.fy;
-  packet.z_per_distance = 1.0f / root_of(x * x + y * y + 1.0f);
+  Real x = (packet.u + (0.5f - camera.cx)) / camera.fx;
+  Real y = (packet.v + (0.5f - camera.cy)) / camera.fy;
+  Real z = splat(1.0f);
+  if (camera.rays) {
+    for (int i = 0; i < kLanes; ++i) {
+      const long long pixel = pixel_of(camera, packet, i);
+      if (pixel < 0) continue;
+      const float* ray = camera.rays + 3 * pixel;
+      set_lane(x, i, ray[0]), set_lane(y, i, ray[1]), set_lane(z, i, ray[2]);
+    }
+    const Mask has_ray = x * x + y * y + z * z > 0.0f;
+    x = choose(has_ray, x, splat(0.0f)), y = choose(has_ray, y, splat(0.0f));
+    z = choose(has_ray, z, splat(1.0f));
+    packet.on_image = packet.on_image & has_ray;
+  }
+  packet.z_per_distance = 1.0f / root_of(x * x + y * y + z * z);
   OV_UNROLL for (int a = 0; a < 3; ++a) {
     const float* row = camera.rotation + 3 * a;
-    packet.direction[a] = (x * row[0] + y * row[1] + row[2]) * packet.z_per_distance;
+    packet.direction[a] = (x * row[0] + y * row[1] + z * row[2]) * packet.z_per_distance;
   }
   return packet;
 }
 
 // SVRaster culls by projected corners, which matters only for voxels that cross the near plane.
-OV_FN Mask sees_near_voxel(const Voxels& voxels, const Pinhole& camera, const Packet& packet,
+OV_FN Mask sees_near_voxel(const Voxels& voxels, const Viewpoint& camera, const Packet& packet,
                            int octant, const float* centre, float size) {
   float u0 = 1e30f, v0 = 1e30f, u1 = -1e30f, v1 = -1e30f;
   bool in_octant = false;
@@ -67,10 +80,12 @@ OV_FN Mask sees_near_voxel(const Voxels& voxels, const Pinhole& camera, const Pa
 // One blended voxel, as a sink sees it.
 struct Hit {
   int voxel;
+  int octant;
   float centre[3];   // relative to the camera
   float corners[8];  // mirrored, as `segment` is
   Segment segment;
   Mask blended;
+  Real alpha;
   Real light;   // the transmittance on entry
   Real weight;  // 0 in lanes that are not blended
   Real depth;   // likewise
@@ -89,7 +104,7 @@ struct Mirrored {
   }
 };
 
-OV_FN Mirrored mirror(const Voxels& voxels, const Pinhole& camera, const Packet& packet, int octant) {
+OV_FN Mirrored mirror(const Voxels& voxels, const Viewpoint& camera, const Packet& packet, int octant) {
   Mirrored m;
   m.octant = octant;
   m.unit = voxels.extent / (2 * kHalfLattice);
@@ -120,11 +135,11 @@ OV_FN unsigned crossed_children(const int* children, const Mirrored& m, const in
 }
 
 template <class Sink>
-OV_FN void blend_voxel(const Voxels& voxels, const Pinhole& camera, const Packet& packet,
+OV_FN void blend_voxel(const Voxels& voxels, const Viewpoint& camera, const Packet& packet,
                        const Mirrored& m, int voxel, const int* cell, int side, Mask& alive,
                        Real& light, Sink& sink) {
   Hit hit;
-  hit.voxel = voxel;
+  hit.voxel = voxel, hit.octant = m.octant;
   const float size = side * m.unit;
   float low[3], nearest_z = 0;
   Real entry = splat(-3e38f), exit = splat(3e38f);
@@ -137,7 +152,9 @@ OV_FN void blend_voxel(const Voxels& voxels, const Pinhole& camera, const Packet
     nearest_z += forward * hit.centre[a] - 0.5f * size * fabsf(forward);
   }
   Mask inside = alive & (entry <= exit) & (exit >= 0.0f);
-  if (nearest_z < voxels.near_plane)
+  if (camera.rays)  // a lens may look sideways, so it has no near plane
+    inside = inside & (entry >= voxels.near_plane);
+  else if (nearest_z < voxels.near_plane)
     inside = inside & sees_near_voxel(voxels, camera, packet, m.octant, hit.centre, size);
   if (!any_lane(inside)) return;
 
@@ -149,12 +166,12 @@ OV_FN void blend_voxel(const Voxels& voxels, const Pinhole& camera, const Packet
     segment.start[a] = (segment.entry * m.direction[a] - low[a]) * per_size;
     segment.span[a] = segment.length * m.direction[a] * per_size;
   }
-  OV_UNROLL for (int n = 0; n < 8; ++n) hit.corners[n] = voxels.corners[8LL * voxel + (n ^ m.octant)];
+  OV_UNROLL for (int n = 0; n < 8; ++n) hit.corners[n] = corner_density(voxels, voxel, n ^ m.octant);
   const Absorption absorbed = absorb(voxels, hit.corners, segment);
   hit.blended = inside & (absorbed.alpha >= kMinAlpha);
   if (!any_lane(hit.blended)) return;
 
-  hit.light = light;
+  hit.alpha = absorbed.alpha, hit.light = light;
   hit.weight = choose(hit.blended, light * absorbed.alpha, splat(0.0f));
   hit.depth = choose(hit.blended, light * absorbed.depth, splat(0.0f));
   sink.blend(hit);
@@ -163,7 +180,7 @@ OV_FN void blend_voxel(const Voxels& voxels, const Pinhole& camera, const Packet
 }
 
 template <class Sink>
-OV_FN void walk_octant(const Voxels& voxels, const Pinhole& camera, const Packet& packet, int octant,
+OV_FN void walk_octant(const Voxels& voxels, const Viewpoint& camera, const Packet& packet, int octant,
                        Mask alive, Real& light, Sink& sink) {
   const Mirrored m = mirror(voxels, camera, packet, octant);
   // One entry for each ancestor that still has children to visit.
@@ -201,7 +218,7 @@ OV_FN void walk_octant(const Voxels& voxels, const Pinhole& camera, const Packet
 
 // Traces the lanes in `waiting` and returns the light that gets through.
 template <class Sink>
-OV_FN Real trace(const Voxels& voxels, const Pinhole& camera, const Packet& packet, Mask waiting,
+OV_FN Real trace(const Voxels& voxels, const Viewpoint& camera, const Packet& packet, Mask waiting,
                  Sink& sink) {
   Int octants = splat_int(0);
   OV_UNROLL for (int a = 0; a < 3; ++a)

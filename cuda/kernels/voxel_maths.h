@@ -15,6 +15,12 @@ OV_FN Real activate(Real raw) {
   return choose(raw > 1.1f, raw, exp_of(raw * 0.909090909091f - 0.904689820196f));
 }
 
+OV_FN Real activation_slope(Real activated) { return lesser(activated * 0.909090909091f, splat(1.0f)); }
+
+OV_FN float corner_density(const Voxels& voxels, int voxel, int corner) {
+  return voxels.density[voxels.corner_rows[8LL * voxel + corner]];
+}
+
 // `Corner` is float while all lanes are in one voxel, and Real when each has its own.
 template <class Corner>
 OV_FN Real density_at(const Corner* g, const Segment& s, float fraction) {
@@ -61,7 +67,9 @@ OV_FN Real median_distance(const Voxels& voxels, const Real* corners, const Segm
   return distance;
 }
 
-OV_FN void voxel_normal(const float* g, float* normal) {
+OV_FN void voxel_normal(const Voxels& voxels, int voxel, float* normal) {
+  float g[8];
+  OV_UNROLL for (int n = 0; n < 8; ++n) g[n] = corner_density(voxels, voxel, n);
   const float x = (g[4] + g[5] + g[6] + g[7]) - (g[0] + g[1] + g[2] + g[3]);
   const float y = (g[2] + g[3] + g[6] + g[7]) - (g[0] + g[1] + g[4] + g[5]);
   const float z = (g[1] + g[3] + g[5] + g[7]) - (g[0] + g[2] + g[4] + g[6]);

@@ -1,14 +1,19 @@
-"""The pinhole camera."""
+"""A camera: a pose, a pixel grid and, unless it is a pinhole, a lens."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
+
+from openvoxel.geometry.lens import Lens
 
 MAX_PIXELS = 1 << 27
 # Poses are often stored with few digits, or drift slightly from a true rotation.
 ROTATION_TOLERANCE = 0.01
+# A lens is inverted at this many places along each side, and interpolated between them.
+LENS_NODES = 257
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,7 @@ class Camera:
     cx: float
     cy: float
     world_from_cam: np.ndarray  # [4, 4]
+    lens: Lens | None = None
 
     def __post_init__(self) -> None:
         if min(self.width, self.height) < 1 or self.width * self.height > MAX_PIXELS:
@@ -76,6 +82,8 @@ class Camera:
 
     def rays(self) -> np.ndarray:
         """[H, W, 3] world directions, scaled so that depth times direction reaches the point."""
+        if self.lens:
+            return self.lens_rays() @ self.rotation.T
         x = (np.arange(self.width) + 0.5 - self.cx) / self.fx
         y = (np.arange(self.height) + 0.5 - self.cy) / self.fy
         right, down, forward = self.rotation.T
@@ -84,3 +92,49 @@ class Camera:
     def unproject(self, depth: np.ndarray) -> np.ndarray:
         """[H, W] depths along z to [H, W, 3] world points."""
         return self.position + self.rays() * depth[..., None]
+
+    def lens_rays(self) -> np.ndarray:
+        """[H, W, 3] float32 rays in the camera's frame, NaN where the lens shows nothing. Do not write to it."""
+        return _lens_rays(self.lens, (self.width, self.fx, self.cx), (self.height, self.fy, self.cy))
+
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[..., 3] world points to [..., 2] places in the picture and [...] depths.
+
+        A point that the camera cannot see is at NaN or outside the picture.
+        """
+        local = (points.reshape(-1, 3) - self.position) @ self.rotation
+        depth = np.linalg.norm(local, axis=1) if self.lens and self.lens.is_wide else local[:, 2]
+        if self.lens:
+            sensor = self.lens.project(local)
+            # Beyond the rim of the picture, a polynomial can fold back into it.
+            sensor[local[:, 2] < self._least_cosine() * np.linalg.norm(local, axis=1)] = np.nan
+        else:
+            sensor = local[:, :2] / np.where(depth > 0, depth, np.nan)[:, None]
+        pixels = sensor * (self.fx, self.fy) + (self.cx, self.cy)
+        return pixels.reshape(*points.shape[:-1], 2), depth.reshape(points.shape[:-1])
+
+    def contains(self, pixels: np.ndarray) -> np.ndarray:
+        """[...] bool for [..., 2] places."""
+        x, y = pixels[..., 0], pixels[..., 1]
+        return (x >= 0) & (x < self.width) & (y >= 0) & (y < self.height)
+
+    def _least_cosine(self) -> float:
+        """Of the angle from the axis to a little past the picture's corners."""
+        rays = self.limited_to(32).lens_rays()
+        widest = np.nanmax(np.arctan2(np.hypot(rays[..., 0], rays[..., 1]), rays[..., 2]), initial=0)
+        return float(np.cos(min(np.pi, 1.1 * widest)))
+
+
+@lru_cache(maxsize=4)
+def _lens_rays(lens: Lens, *axes: tuple[int, float, float]) -> np.ndarray:
+    """``axes`` are the pixel count, focal length and principal point, across and then down."""
+    import torch
+
+    nodes = [(np.linspace(0.5, count - 0.5, min(count, LENS_NODES)) - c) / f for count, f, c in axes]
+    sensor = np.stack(np.meshgrid(*nodes), axis=-1)
+    coarse = torch.from_numpy(lens.rays(sensor.reshape(-1, 2))).float().view(1, *sensor.shape[:2], 3)
+    size = (axes[1][0], axes[0][0])
+    fine = torch.nn.functional.interpolate(
+        coarse.permute(0, 3, 1, 2), size, mode="bilinear", align_corners=True
+    )
+    return fine[0].permute(1, 2, 0).contiguous().numpy()

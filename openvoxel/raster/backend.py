@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from openvoxel.geometry.camera import Camera
@@ -32,9 +33,64 @@ class Lifted:
     sums: Tensor  # [P, C] the same sum with each weight times the pixel's values
 
 
+@dataclass(frozen=True)
+class Shaded:
+    """What losses are made of. With w a voxel's blending weight, each plane is a sum along the rays."""
+
+    planes: Tensor  # [7, H, W]
+
+    @property
+    def color(self) -> Tensor:
+        """[3, H, W] of w times the colour."""
+        return self.planes[:3]
+
+    @property
+    def color_squared(self) -> Tensor:
+        return self.planes[3]
+
+    @property
+    def distance(self) -> Tensor:
+        """Of w times the `contracted` distance along the ray."""
+        return self.planes[4]
+
+    @property
+    def opacity(self) -> Tensor:
+        return self.planes[5]
+
+    @property
+    def distortion(self) -> Tensor:
+        """The mean contracted distance between two places where the ray may stop."""
+        return self.planes[6]
+
+
+def contracted(distance: Tensor) -> Tensor:
+    """Maps all distances into 0..2, so that far things weigh as their parallax does."""
+    return torch.where(distance < 1, distance, 2 - 1 / distance.clamp(min=1))
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """Of a loss, by the model's tensors."""
+
+    density: Tensor
+    sh0: Tensor
+    shs: Tensor
+    priority: Tensor  # [N] the sum over the rays of |alpha * dloss/dalpha|: where finer voxels would help
+
+
 class Backend(Protocol):
     def blend(self, camera: Camera, *, color: bool, surface: bool) -> Blended: ...
 
     def lift(self, camera: Camera, labels: Tensor, values: Tensor) -> Lifted:
         """``labels`` is [H, W] int32, negative where pixels are left out; ``values`` is [H, W, C]."""
+        ...
+
+    def shade(self, camera: Camera) -> Shaded: ...
+
+    def gradients(self, camera: Camera, shaded: Shaded, upstream: Tensor) -> Gradients:
+        """``upstream`` [7, H, W] is the gradient of a loss by ``shaded.planes``."""
+        ...
+
+    def peak_weights(self, camera: Camera) -> Tensor:
+        """[N] each voxel's largest blending weight."""
         ...

@@ -3,12 +3,14 @@
 from ctypes import Structure, c_float, c_int, c_void_p
 
 MAX_CHANNELS = 4
+PLANES = 7
 
 
 class Voxels(Structure):
     _fields_ = (
         ("children", c_void_p),
-        ("corners", c_void_p),
+        ("corner_rows", c_void_p),
+        ("density", c_void_p),
         ("sh0", c_void_p),
         ("shs", c_void_p),
         ("sh_stored", c_int),
@@ -20,8 +22,9 @@ class Voxels(Structure):
     )
 
 
-class Pinhole(Structure):
+class Viewpoint(Structure):
     _fields_ = (
+        ("rays", c_void_p),
         ("rotation", c_float * 9),
         ("root_centre", c_float * 3),
         ("fx", c_float),
@@ -36,7 +39,7 @@ class Pinhole(Structure):
 class RenderJob(Structure):
     _fields_ = (
         ("voxels", Voxels),
-        ("camera", Pinhole),
+        ("camera", Viewpoint),
         ("transmittance", c_void_p),
         ("mean_depth", c_void_p),
         ("voxel", c_void_p),
@@ -49,7 +52,7 @@ class RenderJob(Structure):
 class LiftJob(Structure):
     _fields_ = (
         ("voxels", Voxels),
-        ("camera", Pinhole),
+        ("camera", Viewpoint),
         ("labels", c_void_p),
         ("values", c_void_p),
         ("keys", c_void_p),
@@ -61,4 +64,26 @@ class LiftJob(Structure):
     )
 
 
-Job = RenderJob | LiftJob
+class ShadeJob(Structure):
+    _fields_ = (
+        ("voxels", Voxels),
+        ("camera", Viewpoint),
+        ("planes", c_void_p),
+        ("peaks", c_void_p),
+        ("fixed_point_one", c_float),
+    )
+
+
+class GradientJob(Structure):
+    _fields_ = (
+        ("voxels", Voxels),
+        ("camera", Viewpoint),
+        ("planes", c_void_p),
+        ("upstream", c_void_p),
+        ("by_density", c_void_p),
+        ("by_voxel", c_void_p),
+        ("fixed_point_one", c_float),
+    )
+
+
+Job = RenderJob | LiftJob | ShadeJob | GradientJob

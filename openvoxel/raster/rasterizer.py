@@ -57,15 +57,19 @@ class Picture:
     normal: Tensor | None  # [H, W, 3]
 
 
+def backend_for(model: VoxelModel) -> Backend:
+    """The compiled kernels, on the device that holds the model."""
+    device = model.paths.device
+    return CompiledBackend(model, CudaLaunch(device) if device.type == "cuda" else CpuLaunch())
+
+
 class Rasterizer:
     """Runs on the device that holds the model, unless it is given another back end."""
 
     def __init__(self, model: VoxelModel, backend: Backend | None = None) -> None:
         self.model = model
         self.device = model.paths.device
-        self._backend = backend or CompiledBackend(
-            model, CudaLaunch(self.device) if self.device.type == "cuda" else CpuLaunch()
-        )
+        self._backend = backend or backend_for(model)
         self._scene_from_world = model.space.world_from_scene.inverse()
         self._world_scale = model.space.world_from_scene.scale
 

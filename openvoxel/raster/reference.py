@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from openvoxel.geometry.camera import Camera
-from openvoxel.raster.backend import Blended, Lifted
-from openvoxel.voxels.model import SH_CONSTANT, VoxelModel
+from openvoxel.raster.backend import Blended, Gradients, Lifted, Shaded, contracted
+from openvoxel.voxels.harmonics import SH_CONSTANT, harmonics
+from openvoxel.voxels.model import VoxelModel, activate
 from openvoxel.voxels.octree import CORNER_OFFSETS
 
 MAX_ALPHA = 0.99999
@@ -17,24 +18,6 @@ MIN_ALPHA = 1e-5
 MIN_TRANSMITTANCE = 1e-4
 MEDIAN_SAMPLES = 16
 EVERY_DIGIT = 0x249249249249
-
-
-def activate(raw: Tensor) -> Tensor:
-    return torch.where(raw > 1.1, raw, 1.1 * torch.exp(raw.clamp(max=1.1) / 1.1 - 1))
-
-
-def harmonics(direction: Tensor) -> Tensor:
-    """[N, 3] unit vectors to [N, 15] basis values of degrees 1 to 3."""
-    x, y, z = direction.unbind(dim=-1)
-    xx, yy, zz = x * x, y * y, z * z
-    basis = [-0.4886025119 * y, 0.4886025119 * z, -0.4886025119 * x]
-    basis += [1.0925484306 * x * y, -1.0925484306 * y * z, 0.3153915653 * (2 * zz - xx - yy)]
-    basis += [-1.0925484306 * x * z, 0.5462742153 * (xx - yy)]
-    basis += [-0.5900435899 * y * (3 * xx - yy), 2.8906114426 * x * y * z]
-    basis += [-0.4570457995 * y * (4 * zz - xx - yy), 0.3731763326 * z * (2 * zz - 3 * xx - 3 * yy)]
-    basis += [-0.4570457995 * x * (4 * zz - xx - yy), 1.4453057213 * z * (xx - yy)]
-    basis += [-0.5900435899 * x * (xx - 3 * yy)]
-    return torch.stack(basis, dim=-1)
 
 
 def _octant(vectors: Tensor) -> Tensor:
@@ -86,15 +69,48 @@ class ReferenceBackend:
         voxel, column = totals.nonzero(as_tuple=True)
         return Lifted(voxel, present[column], totals[voxel, column].float(), sums[voxel, column].float())
 
+    def shade(self, camera: Camera) -> Shaded:
+        rays = self._cast(camera)
+        planes = self._planes(rays, self._weights(rays)[0])
+        return Shaded(planes.float().unflatten(1, (camera.height, camera.width)))
+
+    def gradients(self, camera: Camera, shaded: Shaded, upstream: Tensor) -> Gradients:
+        """By autograd."""
+        leaves = {
+            name: getattr(self._model, name).clone().requires_grad_() for name in ("density", "sh0", "shs")
+        }
+        twin, rays = ReferenceBackend(replace(self._model, **leaves)), self._cast(camera)
+        gain = torch.ones_like(rays.entry, requires_grad=True)
+        loss = (twin._planes(rays, twin._weights(rays, gain)[0]) * upstream.flatten(1)).sum()
+        density, sh0, shs, by_gain = torch.autograd.grad(loss, [*leaves.values(), gain])
+        return Gradients(density, sh0, shs, by_gain.abs().sum(dim=0).float())
+
+    def peak_weights(self, camera: Camera) -> Tensor:
+        return self._weights(self._cast(camera))[0].amax(dim=0).float()
+
+    def _planes(self, rays: _Rays, weight: Tensor) -> Tensor:
+        colors = self._colors(rays.center)
+        entry, leave = contracted(rays.entry), contracted(rays.entry + rays.length)
+        middle = (entry + leave) / 2
+        between = torch.einsum("ri,rj,rij->r", weight, weight, (middle[:, None] - middle[..., None]).abs())
+        within = (weight.square() * (leave - entry)).sum(dim=1) / 3
+        sums = [weight @ colors.square().sum(dim=1), (weight * middle).sum(dim=1), weight.sum(dim=1)]
+        return torch.stack([*(weight @ colors).T, *sums, between + within])
+
     def _cast(self, camera: Camera) -> _Rays:
         through = torch.from_numpy(camera.rays()).flatten(0, 1)
+        has_ray = ~through.isnan().any(dim=1, keepdim=True)
+        through = through.where(has_ray, 1)
         z_per_distance = 1 / through.norm(dim=1)
         direction = through * z_per_distance[:, None]
         center = self._model.centers() - torch.from_numpy(camera.position)
         faces = center + torch.tensor([-0.5, 0.5])[:, None, None] * self._size[:, None]  # [2, N, 3]
         crossings = faces / torch.where(direction == 0, 1e-20, direction)[:, None, None]  # [R, 2, N, 3]
         entry, leave = crossings.amin(dim=1).amax(dim=-1), crossings.amax(dim=1).amin(dim=-1)
-        seen = (entry <= leave) & self._survives_culling(camera, center, _octant(direction))
+        if camera.lens:
+            seen = (entry <= leave) & (entry >= self._model.space.near) & has_ray
+        else:
+            seen = (entry <= leave) & self._survives_culling(camera, center, _octant(direction))
         return _Rays(direction, z_per_distance, center, entry.where(seen, 0), (leave - entry).where(seen, 0))
 
     def _survives_culling(self, camera: Camera, center: Tensor, octant: Tensor) -> Tensor:
@@ -126,10 +142,13 @@ class ReferenceBackend:
             raw = raw + self._corners[:, corner, None] * local.where(upper, 1 - local).prod(dim=-1)
         return distance, self._model.space.density_scale * rays.length[..., None] / count * activate(raw)
 
-    def _weights(self, rays: _Rays) -> tuple[Tensor, Tensor, Tensor]:
-        """Blending weights, transmittance on entry, and terms of the mean distance, each [R, N]."""
+    def _weights(self, rays: _Rays, gain: Tensor | float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
+        """Blending weights, transmittance on entry, and terms of the mean distance, each [R, N].
+
+        ``gain`` multiplies the alphas, so that a gradient by it is alpha * dloss/dalpha.
+        """
         distance, optical = self._samples(rays, self._model.space.samples)
-        alpha = (1 - torch.exp(-optical.sum(dim=-1))).clamp(max=MAX_ALPHA)
+        alpha = (gain * (1 - torch.exp(-optical.sum(dim=-1)))).clamp(max=MAX_ALPHA)
         alpha = alpha.where(alpha >= MIN_ALPHA, 0)
         order = (self._model.paths ^ _octant(rays.direction)[:, None] * EVERY_DIGIT).argsort(dim=1)
         light = torch.zeros_like(alpha).scatter(1, order, _light_before(alpha.gather(1, order)))
@@ -149,7 +168,6 @@ class ReferenceBackend:
         )
 
     def _colors(self, center: Tensor) -> Tensor:
-        count = (self._model.space.sh_degree + 1) ** 2 - 1
-        basis = harmonics(torch.nn.functional.normalize(center, dim=1))[:, :count, None]
-        varying = (basis * self._model.shs[:, :count]).sum(dim=1)
+        basis = harmonics(torch.nn.functional.normalize(center, dim=1), self._model.space.sh_degree)
+        varying = (basis[..., None] * self._model.shs[:, : basis.shape[1]]).sum(dim=1)
         return (0.5 + SH_CONSTANT * self._model.sh0.double() + varying).clamp(min=0)

@@ -19,7 +19,8 @@ from openvoxel.reconstruct.agreement import check_agreement
 from openvoxel.reconstruct.tsdf import BLOCK, LATTICE_SIDE, DistanceField, blocks_near
 from openvoxel.settings import BuildSettings
 from openvoxel.stages import Progress
-from openvoxel.voxels.model import VoxelModel, VoxelSpace, sh0_from_color
+from openvoxel.voxels.harmonics import sh0_from_color
+from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import (
     CORNER_OFFSETS,
     MAX_LEVEL,

@@ -13,7 +13,8 @@ from torch import Tensor
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.voxels.octree import MAX_LEVEL, check_leaves, lowest_corners
 
-SH_CONSTANT = 0.28209479177
+# The activation is exponential below this raw density, and the identity above.
+KNEE = 1.1
 
 
 class VoxelSpace(BaseModel):
@@ -98,5 +99,5 @@ class VoxelModel:
         return self.sizes().cpu().numpy() * self.space.world_from_scene.scale
 
 
-def sh0_from_color(color: Tensor) -> Tensor:
-    return (color - 0.5) / SH_CONSTANT
+def activate(raw: Tensor) -> Tensor:
+    return torch.where(raw > KNEE, raw, KNEE * torch.exp(raw.clamp(max=KNEE) / KNEE - 1))
