@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from captures import posed_views
 from timing import machine, median_milliseconds
 
-from openvoxel.capture.nerfstudio import read_capture
 from openvoxel.geometry.camera import Camera
 from openvoxel.models.loading import choose_device
 from openvoxel.raster.rasterizer import Rasterizer
@@ -36,7 +36,7 @@ def main() -> None:
     settings, tabletop = BuildSettings(voxel_size=0.004), Tabletop.generate()
     with tempfile.TemporaryDirectory() as folder:
         tabletop.write(Path(folder))
-        model = fuse(read_capture(Path(folder), settings.depth_unit), settings, device, Progress())
+        model = fuse(posed_views(Path(folder)), settings, device, Progress())
     cameras = [camera.resized(*SIZE) for camera in list(tabletop.cameras.values())[:4]]
     print(f"{machine()}\n{len(model):,} voxels, {SIZE[0]}x{SIZE[1]}")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from captures import posed_views
 from timing import machine
 
 from openvoxel.capture.images import read_mask
-from openvoxel.capture.nerfstudio import read_capture
 from openvoxel.capture.views import find_view
 from openvoxel.evaluation.query_file import read_queries
 from openvoxel.evaluation.scoring import best_overlap
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("capture", type=Path)
     capture = parser.parse_args().capture
     settings, loader = load_profile("small"), Loader(choose_device("auto"), Progress())
-    views = read_capture(capture, settings.build.depth_unit)
+    views = posed_views(capture)
     training = [view for view in views if not view.held_out]
     working = [view.limited_to(settings.build.working_size) for view in training]
     rasterizer = Rasterizer(fuse(working, settings.build, loader.device, Progress()))

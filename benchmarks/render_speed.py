@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import open3d as o3d
 import torch
+from captures import posed_views
 from timing import machine, median_milliseconds
 
-from openvoxel.capture.nerfstudio import read_capture
 from openvoxel.capture.views import View
 from openvoxel.geometry.camera import Camera
 from openvoxel.raster.rasterizer import Rasterizer
@@ -34,9 +34,12 @@ def open3d_caster(views: Sequence[View], voxel_size: float) -> Callable[[Camera]
         intrinsics = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
         return tensor(intrinsics), tensor(np.linalg.inv(camera.world_from_cam))
 
-    far = max(float(view.depth().max()) for view in views)
+    far = max(float(view.depth().values.max()) for view in views)
     for view in views:
-        depth, color = image(tensor(view.depth())), image(tensor(view.photo().astype(np.float32) / 255))
+        depth, color = (
+            image(tensor(view.depth().values)),
+            image(tensor(view.photo().astype(np.float32) / 255)),
+        )
         blocks = grid.compute_unique_block_coordinates(depth, *matrices(view.camera), 1.0, far)
         grid.integrate(blocks, depth, color, *matrices(view.camera), 1.0, far)
     table = grid.hashmap()
@@ -57,10 +60,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     settings = BuildSettings(voxel_size=arguments.voxel_size)
-    views = [
-        view.limited_to(settings.working_size)
-        for view in read_capture(arguments.capture, settings.depth_unit)
-    ]
+    views = [view.limited_to(settings.working_size) for view in posed_views(arguments.capture)]
     training = [view for view in views if not view.held_out]
     cameras = [view.camera for view in views if view.held_out] or [view.camera for view in views[:8]]
     ours = Rasterizer(fuse(training, settings, torch.device("cpu"), Progress()))

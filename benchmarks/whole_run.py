@@ -13,10 +13,10 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
+from captures import posed_views
 from timing import machine, seconds
 
 import openvoxel
-from openvoxel.capture.nerfstudio import read_capture
 from openvoxel.capture.views import View
 from openvoxel.evaluation.query_file import read_queries
 from openvoxel.grouping.prompting import prompt_on_grid
@@ -69,7 +69,7 @@ def main() -> None:
         flush=True,
     )
 
-    views = [view for view in read_capture(arguments.capture, 1.0) if not view.held_out]
+    views = [view for view in posed_views(arguments.capture) if not view.held_out]
     frame = stock_grid_seconds(views)
     print(f"stock grid: {frame:.0f} s a frame, {frame * len(views):.0f} s for {len(views)} frames")
     print(f"the whole run is {frame * len(views) / run:.1f} times as fast")

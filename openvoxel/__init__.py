@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from openvoxel.errors import OpenVoxelError
 from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.lens import Lens
 from openvoxel.stages import Progress
 
 if TYPE_CHECKING:
     from openvoxel.scene.scene import Scene
 
-__all__ = ["Camera", "OpenVoxelError", "Progress", "open", "run"]
+__all__ = ["Camera", "Lens", "OpenVoxelError", "Progress", "open", "run"]
 
 
 def open(path: str | PathLike[str] = ".", *, device: str = "auto") -> Scene:
@@ -33,6 +34,7 @@ def run(
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
     force: bool = False,
+    svraster: str | PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Scene:
     """Build, group and caption a capture as ``openvoxel run`` does, and open the result."""
@@ -45,6 +47,7 @@ def run(
         changes=settings or {},
         device=device,
         force=force,
+        svraster=None if svraster is None else Path(svraster),
     )
     pipeline.run(request, progress or Progress())
     return open(scene, device=device)

@@ -19,13 +19,38 @@ class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class CaptureSettings(_Section):
+    holdout: int = Field(0, ge=0, description="keep every N-th photo out of every stage; 0 keeps none out")
+    use_depth: bool = Field(True, description="read the depth maps, where the capture has them")
+    max_photos: int = Field(
+        150, ge=3, le=2000, description="most photos or video frames whose poses are found"
+    )
+
+
+class FitSettings(_Section):
+    size: int | None = Field(
+        None, ge=32, le=2048, description="longest side of the photos; null suits the machine"
+    )
+    steps: int | None = Field(None, ge=1, description="one photo each; null suits the machine and the photos")
+    max_voxels: int | None = Field(
+        None, ge=10_000, le=10**8, description="voxels stop splitting here; null suits the machine"
+    )
+    max_views: int = Field(300, ge=3, description="most photos that are fitted")
+    sh_degree: int = Field(1, ge=0, le=3, description="how freely colour may change with the direction")
+
+
 class BuildSettings(_Section):
+    method: Literal["auto", "fusion", "fit"] = Field(
+        "auto", description="auto fuses depth if half of the views have it, and else fits the photos"
+    )
     working_size: int = Field(
         800, ge=32, le=4096, description="longest side at which depth and photos are fused"
     )
-    depth_unit: float = Field(0.001, gt=0, description="world units for one unit in a depth file")
+    depth_unit: float | None = Field(
+        None, gt=0, description="world units for one unit in a depth file; null is the layout's own"
+    )
     check_agreement: bool = Field(
-        True, description="refuse depth that fits far better in another unit or axes"
+        True, description="refuse depth in the wrong unit or axes, and a model unlike the photos"
     )
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
@@ -87,7 +112,9 @@ class QuerySettings(_Section):
 
 class Settings(_Section):
     models: ModelSettings = ModelSettings()
+    capture: CaptureSettings = CaptureSettings()
     build: BuildSettings = BuildSettings()
+    fit: FitSettings = FitSettings()
     group: GroupSettings = GroupSettings()
     caption: CaptionSettings = CaptionSettings()
     query: QuerySettings = QuerySettings()

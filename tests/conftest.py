@@ -4,11 +4,11 @@ import pytest
 import torch
 from doubles import Models, TrueSegmenter
 
-from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.capture.layouts import read_capture
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.scene import pipeline
-from openvoxel.settings import BuildSettings
+from openvoxel.settings import BuildSettings, Settings
 from openvoxel.stages import Progress
 from openvoxel.synthetic.tabletop import Tabletop
 
@@ -33,7 +33,7 @@ def own_capture(capture, tmp_path):
 
 @pytest.fixture(scope="session")
 def views(capture):
-    return [view for view in read_capture(capture, 0.001) if not view.held_out]
+    return [view for view in read_capture(capture, Settings(), Progress()) if not view.held_out]
 
 
 @pytest.fixture(scope="session")

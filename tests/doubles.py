@@ -3,8 +3,9 @@
 import cv2
 import numpy as np
 
-from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.capture.layouts import read_capture
 from openvoxel.models.roles import Proposal
+from openvoxel.settings import Settings
 
 COLOURS = {
     "red": (0.7, 0.1, 0.1),
@@ -49,7 +50,9 @@ class TrueSegmenter:
             split_views,
             fail_after,
         )
-        self.names = {view.photo().tobytes(): view.name[:-4] for view in read_capture(capture, 0.001)}
+        self.names = {
+            view.photo().tobytes(): view.name[:-4] for view in read_capture(capture, Settings(), Progress())
+        }
         self.prepared = []
 
     def prepare(self, photo, mask_size):

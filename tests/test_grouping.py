@@ -6,6 +6,7 @@ import torch
 from doubles import TrueMasks, TrueSegmenter
 from PIL import Image, ImageFilter
 
+from openvoxel.capture.views import evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.evaluation.scoring import best_overlap
 from openvoxel.grouping import masks
@@ -16,7 +17,7 @@ from openvoxel.grouping.neighbours import without_strays
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
 from openvoxel.grouping.stage import group
-from openvoxel.grouping.view_choice import covering, evenly_spaced
+from openvoxel.grouping.view_choice import covering
 from openvoxel.models.roles import Proposal
 from openvoxel.settings import GroupSettings, load_profile
 from openvoxel.stages import MemoryCheckpoints, Progress

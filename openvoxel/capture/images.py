@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from openvoxel.errors import CaptureError
 
@@ -36,19 +38,53 @@ def file_digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """Width and height, from the header alone."""
+def image_size(path: Path, *, upright: bool = False) -> tuple[int, int]:
+    """Width and height: as stored or, with ``upright``, once turned as the EXIF tag asks."""
     with _reading(path), Image.open(path) as image:
-        return image.size
+        on_its_side = upright and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if on_its_side else image.size
 
 
-def read_photo(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """[H, W, 3] uint8 RGB at ``size`` (width, height)."""
+@dataclass(frozen=True)
+class Optics:
+    """What EXIF says of the camera. Photos of one size with equal optics share their intrinsics."""
+
+    device: str
+    equivalent_focal: float  # in mm on 35 mm film, 0 = unknown
+
+    def focal_length(self, width: int, height: int) -> float:
+        """In pixels, 0 = unknown."""
+        return self.equivalent_focal * math.hypot(width, height) / math.hypot(36, 24)
+
+
+def optics(path: Path) -> Optics:
     with _reading(path), Image.open(path) as image:
+        exif = image.getexif()
+        details = exif.get_ifd(ExifTags.IFD.Exif)
+    equivalent = details.get(ExifTags.Base.FocalLengthIn35mmFilm)
+    device = f"{exif.get(ExifTags.Base.Model)} {details.get(ExifTags.Base.FocalLength)}"
+    return Optics(device, equivalent if isinstance(equivalent, int) else 0)
+
+
+def read_photo(
+    path: Path, size: tuple[int, int], *, upright: bool = False, alpha: bool = False
+) -> np.ndarray:
+    """[H, W, 3] uint8 RGB at ``size`` (width, height), or RGBA. What is transparent is white."""
+    with _reading(path), Image.open(path) as image:
+        # A JPEG decodes several times faster at a fraction of its size, but only exact ones keep its frame.
+        if image.width % 8 == image.height % 8 == 0:
+            image.draft(None, (3 * max(size) // 2,) * 2)
+        photo = ImageOps.exif_transpose(image) if upright else image
         # Pillow would clip 16-bit grey to 8 bits and not scale it.
-        sixteen_bit = image.mode.startswith("I;16")
-        photo = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if sixteen_bit else image
-        return np.array(photo.convert("RGB").resize(size, Image.Resampling.LANCZOS))
+        if photo.mode.startswith("I;16"):
+            photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+        photo = photo.convert("RGBA" if photo.has_transparency_data else "RGB")
+        photo = photo.resize(size, Image.Resampling.LANCZOS)
+    if photo.mode == "RGBA":
+        opacity = photo.getchannel("A")
+        photo = Image.composite(photo, Image.new("RGBA", size, "white"), opacity)
+        photo.putalpha(opacity)
+    return np.array(photo.convert("RGBA" if alpha else "RGB"))
 
 
 def read_mask(path: Path) -> np.ndarray:
@@ -86,7 +122,7 @@ def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
     )
 
 
-def encode_image(pixels: np.ndarray, file_format: str) -> bytes:
+def encode_image(pixels: np.ndarray, file_format: str, **options: int) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, file_format)
+    Image.fromarray(pixels).save(buffer, file_format, **options)
     return buffer.getvalue()

@@ -1,30 +1,40 @@
-"""Reads nerfstudio's ``transforms.json``."""
+"""Reads ``transforms.json`` as nerfstudio, instant-ngp and Blender write it."""
 
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from openvoxel.capture.files import PHOTO_SUFFIXES
 from openvoxel.capture.images import image_size
-from openvoxel.capture.views import View, short_names
+from openvoxel.capture.views import View, on_photo, short_names
 from openvoxel.errors import CaptureError, first_fault
 from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.lens import PANORAMA, Lens
+from openvoxel.stages import Progress
 
 FILE_NAME = "transforms.json"
+TRAIN_FILE, *HELD_OUT_FILES = (f"transforms_{split}.json" for split in ("train", "val", "test"))
 OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
-PINHOLE_MODELS = {"OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"}
+PERSPECTIVE_MODELS = {"OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"}
+FISHEYE_MODELS = {"OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE"}
+MILLIMETRE = 0.001
 
 
-class _Lens(BaseModel):
+class _Intrinsics(BaseModel):
     """Keys that may stand at the top of the file, or in a frame to override it."""
 
     camera_model: str = "OPENCV"
+    is_fisheye: bool = False
     fl_x: float | None = None
     fl_y: float | None = None
+    camera_angle_x: float | None = Field(None, gt=0)
+    camera_angle_y: float | None = Field(None, gt=0)
     cx: float | None = None
     cy: float | None = None
     w: int | None = None
@@ -33,29 +43,54 @@ class _Lens(BaseModel):
     k2: float = 0
     k3: float = 0
     k4: float = 0
+    k5: float = 0
+    k6: float = 0
     p1: float = 0
     p2: float = 0
-    distortion_params: list[float] = []
+    distortion_params: list[float] = []  # k1, k2, k3, k4, p1, p2
 
 
-class _Frame(_Lens):
+class _Frame(_Intrinsics):
     file_path: str
     depth_file_path: str | None = None
+    depth_path: str | None = None  # instant-ngp's
     transform_matrix: list[list[float]] | None = None
 
 
-class _Transforms(_Lens):
+class _Transforms(_Intrinsics):
     frames: list[_Frame]
+    integer_depth_scale: float = Field(MILLIMETRE, gt=0)
     train_filenames: list[str] | None = None
     val_filenames: list[str] = []
     test_filenames: list[str] = []
 
 
-def read_capture(capture: Path, depth_unit: float) -> list[View]:
-    """The views of a capture folder, or of its JSON file, in the file's order."""
-    file = _locate(capture)
+def read(capture: Path, progress: Progress) -> list[View] | None:
+    """The views of a capture folder, or of one JSON file, in the files' order."""
+    if capture.is_file():
+        files = [capture] * (capture.suffix.lower() == ".json")
+    elif (capture / TRAIN_FILE).exists() and not (capture / FILE_NAME).exists():
+        files = [capture / name for name in (TRAIN_FILE, *HELD_OUT_FILES) if (capture / name).exists()]
+    else:
+        files = [capture / FILE_NAME] * (capture / FILE_NAME).exists()
+    if not files:
+        return None
+    entries: dict[PurePosixPath, tuple[Path, _Transforms, _Frame, bool]] = {}
+    for file in files:
+        transforms = _load(file)
+        photos = [_photo(file, frame.file_path) for frame in transforms.frames]
+        used = _photos_to_use(file, transforms, photos) if file == files[0] else set()
+        for photo, frame in zip(photos, transforms.frames, strict=True):
+            entries.setdefault(photo, (file, transforms, frame, photo in used))
+    return [
+        _view(name, photo, *entry)
+        for name, (photo, entry) in zip(short_names(list(entries)), entries.items(), strict=True)
+    ]
+
+
+def _load(file: Path) -> _Transforms:
     try:
-        transforms = _Transforms.model_validate(json.loads(file.read_bytes()))
+        return _Transforms.model_validate(json.loads(file.read_bytes()))
     except ValidationError as error:
         raise CaptureError(
             f"{file}: {first_fault(error)}. Correct it, or export the capture again."
@@ -63,42 +98,37 @@ def read_capture(capture: Path, depth_unit: float) -> list[View]:
     except (OSError, ValueError, RecursionError) as error:
         raise CaptureError(f"{file} cannot be read as JSON ({error}). Export the capture again.") from error
 
-    photos = [_relative(frame.file_path) for frame in transforms.frames]
-    used = _photos_to_use(file, transforms, photos)
-    views = []
-    for frame, photo, name in zip(transforms.frames, photos, short_names(photos), strict=True):
-        path = file.parent / photo
-        size = image_size(path) if photo in used or path.exists() else None
-        try:
-            camera = _camera(transforms, frame, size)
-        except ValueError as error:
-            raise CaptureError(f"{file}, frame {frame.file_path}: {error}.") from error
-        depth = file.parent / _relative(frame.depth_file_path) if frame.depth_file_path else None
-        views.append(View(name, camera, path, depth, depth_unit, held_out=photo not in used))
-    return views
 
-
-def _locate(capture: Path) -> Path:
-    if not capture.exists():
-        raise CaptureError(f"{capture} does not exist. Give the folder that holds {FILE_NAME}.")
-    file = capture / FILE_NAME if capture.is_dir() else capture
-    if not file.exists() or file.suffix.lower() != ".json":
-        raise CaptureError(
-            f"{capture} has no {FILE_NAME} with camera poses. Export the capture in nerfstudio's "
-            "format, with depth."
-        )
-    return file
+def _view(
+    name: str, photo: PurePosixPath, file: Path, transforms: _Transforms, frame: _Frame, used: bool
+) -> View:
+    path = file.parent / photo
+    size = image_size(path) if used or path.exists() else None
+    try:
+        camera = _camera(transforms, frame, size)
+    except ValueError as error:
+        raise CaptureError(f"{file}, frame {frame.file_path}: {error}.") from error
+    depth = frame.depth_file_path or frame.depth_path
+    depth_path = file.parent / _relative(depth) if depth else None
+    return View(name, camera, path, depth_path, transforms.integer_depth_scale, held_out=not used)
 
 
 def _relative(path: str) -> PurePosixPath:
     return PurePosixPath(path.replace("\\", "/"))
 
 
+def _photo(file: Path, name: str) -> PurePosixPath:
+    """Blender's files leave the suffix out."""
+    suffixes = ("", *PHOTO_SUFFIXES, *map(str.upper, PHOTO_SUFFIXES))
+    candidates = (_relative(name + suffix) for suffix in suffixes)
+    return next((path for path in candidates if (file.parent / path).is_file()), _relative(name))
+
+
 def _photos_to_use(file: Path, transforms: _Transforms, photos: list[PurePosixPath]) -> set[PurePosixPath]:
     if repeated := [photo for photo, count in Counter(photos).items() if count > 1]:
         raise CaptureError(f"{file} has two frames for {repeated[0]}. Remove one.")
-    held_out = {_relative(name) for name in transforms.val_filenames + transforms.test_filenames}
-    train = {_relative(name) for name in transforms.train_filenames or []}
+    held_out = {_photo(file, name) for name in transforms.val_filenames + transforms.test_filenames}
+    train = {_photo(file, name) for name in transforms.train_filenames or []}
     if unknown := sorted((train | held_out) - set(photos)):
         raise CaptureError(
             f"{file} lists {unknown[0]} but has no frame for it. Add one, or take it off the list."
@@ -110,26 +140,53 @@ def _photos_to_use(file: Path, transforms: _Transforms, photos: list[PurePosixPa
 
 
 def _camera(transforms: _Transforms, frame: _Frame, photo_size: tuple[int, int] | None) -> Camera:
-    own = frame.model_dump(include=set(_Lens.model_fields), exclude_unset=True, exclude_none=True)
-    lens = transforms.model_copy(update=own)
+    own = frame.model_dump(include=set(_Intrinsics.model_fields), exclude_unset=True, exclude_none=True)
+    keys = transforms.model_copy(update=own)
     if frame.transform_matrix is None:
         raise ValueError("it has no pose. Add its `transform_matrix`, or remove the frame")
-    width, height = (lens.w, lens.h) if lens.w and lens.h else photo_size or (None, None)
-    if lens.fl_x is None or width is None or height is None:
-        raise ValueError("it has no intrinsics. Add `fl_x`, `fl_y`, `cx`, `cy`, `w` and `h`")
-    distortion = [lens.k1, lens.k2, lens.k3, lens.k4, lens.p1, lens.p2, *lens.distortion_params]
-    if lens.camera_model not in PINHOLE_MODELS or any(distortion):
-        raise ValueError("its lens is not a plain pinhole. Undistort the photos and depth maps first")
     if [len(row) for row in frame.transform_matrix] not in ([4] * 3, [4] * 4):
         raise ValueError("its `transform_matrix` must have 3 or 4 rows of 4 numbers")
     pose = np.array([*frame.transform_matrix, [0, 0, 0, 1]][:4]) * OPENGL_FROM_OPENCV.diagonal()
-    cx, cy = width / 2 if lens.cx is None else lens.cx, height / 2 if lens.cy is None else lens.cy
-    camera = Camera(width, height, lens.fl_x, lens.fl_y or lens.fl_x, cx, cy, pose)
-    if photo_size is None:
-        return camera
-    if not camera.has_shape_of(*photo_size):
-        raise ValueError(
-            f"its photo is {photo_size[0]}x{photo_size[1]} but its camera is {width}x{height}. "
-            "Use the photo that the pose was made from, neither cropped nor turned"
+    width, height = (keys.w, keys.h) if keys.w and keys.h else photo_size or (0, 0)
+    if not width:
+        raise ValueError("it has neither a photo nor a size. Add `w` and `h`")
+    if keys.camera_model == PANORAMA:
+        camera = Camera.panorama(width, height, pose)
+    else:
+        (own_x, own_y), (top_x, top_y) = (
+            _focal_lengths(source, width, height) for source in (frame, transforms)
         )
-    return camera.resized(*photo_size)
+        fx, fy = own_x or top_x or own_y or top_y, own_y or top_y or own_x or top_x
+        if not fx or not fy:
+            raise ValueError("it has no intrinsics. Add `fl_x` or `camera_angle_x`")
+        cx, cy = width / 2 if keys.cx is None else keys.cx, height / 2 if keys.cy is None else keys.cy
+        camera = Camera(width, height, fx, fy, cx, cy, pose, _lens(keys))
+    return camera if photo_size is None else on_photo(camera, photo_size)
+
+
+def _focal_lengths(keys: _Intrinsics, width: int, height: int) -> tuple[float | None, float | None]:
+    def from_angle(angle: float | None, side: int) -> float | None:
+        return angle and side / 2 / math.tan(angle / 2)
+
+    return keys.fl_x or from_angle(keys.camera_angle_x, width), keys.fl_y or from_angle(
+        keys.camera_angle_y, height
+    )
+
+
+def _lens(keys: _Intrinsics) -> Lens | None:
+    if keys.camera_model not in PERSPECTIVE_MODELS | FISHEYE_MODELS or len(keys.distortion_params) not in (
+        0,
+        6,
+    ):
+        raise ValueError(
+            f"its lens ({keys.camera_model}) is not known in this format. Export a COLMAP project"
+        )
+    k1, k2, k3, k4, p1, p2 = keys.distortion_params or (keys.k1, keys.k2, keys.k3, keys.k4, keys.p1, keys.p2)
+    if keys.is_fisheye or keys.camera_model in FISHEYE_MODELS:
+        return Lens("OPENCV_FISHEYE", (k1, k2, k3, k4))
+    if k4 and keys.camera_model != "FULL_OPENCV":
+        raise ValueError(
+            "tools disagree on what `k4` means here. Set `camera_model` to FULL_OPENCV or OPENCV_FISHEYE"
+        )
+    coefficients = (k1, k2, p1, p2, k3, k4, keys.k5, keys.k6)
+    return Lens("FULL_OPENCV", coefficients) if any(coefficients) else None

@@ -10,8 +10,9 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from openvoxel.capture.images import read_depth, read_photo
-from openvoxel.errors import QueryError
+from openvoxel.errors import CaptureError, QueryError
 from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.depth_map import DepthMap
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,19 +23,68 @@ class View:
     depth_path: Path | None = None
     depth_unit: float = 1.0  # world units for one unit in the depth file
     held_out: bool = False  # gives a pose to render from; no stage sees its pixels
+    depth_camera: Camera | None = None  # where it is not the colour camera
+    landmarks: np.ndarray | None = None  # [P, 3] world points that structure from motion found in the photo
+    upright: bool = False  # the camera is that of the photo turned as its EXIF tag asks
 
     def limited_to(self, longest_side: int) -> View:
-        return replace(self, camera=self.camera.limited_to(longest_side))
+        return replace(
+            self,
+            camera=self.camera.limited_to(longest_side),
+            depth_camera=self.depth_camera and self.depth_camera.limited_to(longest_side),
+        )
 
-    def photo(self) -> np.ndarray:
-        """[H, W, 3] uint8 RGB on the camera's pixel grid."""
-        return read_photo(self.photo_path, (self.camera.width, self.camera.height))
+    def photo(self, *, alpha: bool = False) -> np.ndarray:
+        """[H, W, 3] uint8 RGB on the camera's pixel grid, or RGBA. What is transparent is white."""
+        size = (self.camera.width, self.camera.height)
+        return read_photo(self.photo_path, size, upright=self.upright, alpha=alpha)
 
-    def depth(self) -> np.ndarray:
-        """[H, W] world units along z on the camera's pixel grid, 0 = unknown."""
-        if self.depth_path is None:
-            return np.zeros((self.camera.height, self.camera.width), np.float32)
-        return read_depth(self.depth_path, (self.camera.width, self.camera.height)) * self.depth_unit
+    def depth(self) -> DepthMap:
+        """In world units, from a pinhole camera. The view must have a depth file."""
+        assert self.depth_path is not None
+        camera = self.depth_camera or self.camera
+        along_z = read_depth(self.depth_path, (camera.width, camera.height)) * self.depth_unit
+        return DepthMap.through_lens(camera, along_z)
+
+
+def on_photo(camera: Camera, size: tuple[int, int]) -> Camera:
+    """The camera on the pixels of a photo that may be a reduced copy of the one that it describes."""
+    if not camera.has_shape_of(*size):
+        raise ValueError(
+            f"its photo is {size[0]}x{size[1]} but its camera is {camera.width}x{camera.height}. "
+            "Use the photo that the pose was made from, neither cropped nor turned"
+        )
+    return camera.resized(*size)
+
+
+def is_held_out(index: int, every: int) -> bool:
+    return every > 0 and index % every == 0
+
+
+def holding_out(views: list[View], every: int) -> list[View]:
+    """Besides those that the capture holds out itself. Landmarks that needed such a photo go with it."""
+    if not every:
+        return views
+    training = [view for view in views if not view.held_out]
+    kept = {view for index, view in enumerate(training) if not is_held_out(index, every)}
+    if not kept:
+        raise CaptureError(
+            f"{views[0].photo_path.parent} has too few photos to hold any out. Pass --holdout 0."
+        )
+    sightings = [view.landmarks[:, 0] for view in kept if view.landmarks is not None]
+    places, counts = np.unique(np.concatenate([[], *sightings]), return_counts=True)
+
+    def confirmed(landmarks: np.ndarray | None) -> np.ndarray | None:
+        return None if landmarks is None else landmarks[np.isin(landmarks[:, 0], places[counts > 1])]
+
+    return [
+        replace(view, landmarks=confirmed(view.landmarks)) if view in kept else replace(view, held_out=True)
+        for view in views
+    ]
+
+
+def evenly_spaced(count: int, limit: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
 
 
 def short_names(paths: Sequence[PurePosixPath]) -> list[str]:

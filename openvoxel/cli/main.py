@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from openvoxel.cli import asking, demo, making
+from openvoxel.cli import asking, demo, exporting, making
 from openvoxel.cli.terminal import printable
 from openvoxel.errors import OpenVoxelError
 
@@ -23,6 +23,7 @@ for command in (demo.demo, making.run, making.build, making.group, making.captio
     app.command()(command)
 app.command("list")(asking.list_objects)
 app.command("eval")(asking.evaluate)
+app.command("export")(exporting.export)
 app.command("settings")(making.list_settings)
 
 

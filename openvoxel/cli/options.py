@@ -9,7 +9,10 @@ import typer
 
 HERE = Path()
 
-Capture = Annotated[Path, typer.Argument(help="A folder with transforms.json, photos and depth.")]
+Capture = Annotated[
+    Path,
+    typer.Argument(help="A folder of photos, a video, a COLMAP project, transforms.json or an RGB-D scan."),
+]
 SceneOption = Annotated[
     Path,
     typer.Option("--scene", "-s", metavar="DIR", help="The scene folder.", show_default="the current folder"),
@@ -23,5 +26,18 @@ Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Change a setting; see `openvoxel settings`."),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace a scene that was made from another capture.")]
+Force = Annotated[
+    bool,
+    typer.Option("--force", help="Replace a scene that was made from another capture or an SVRaster model."),
+]
+Holdout = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Keep every N-th photo out of every stage, and report their PSNR. 8 is usual."
+    ),
+]
+Svraster = Annotated[
+    Path | None,
+    typer.Option(metavar="MODEL_DIR", help="Take the voxels from this SVRaster model of the capture."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from openvoxel.geometry.lens import Lens
+from openvoxel.geometry.lens import PANORAMA, Lens
 
 MAX_PIXELS = 1 << 27
 # Poses are often stored with few digits, or drift slightly from a true rotation.
 ROTATION_TOLERANCE = 0.01
 # A lens is inverted at this many places along each side, and interpolated between them.
-LENS_NODES = 257
+LENS_NODES = 129
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,12 @@ class Camera:
         world_from_cam[:3] = np.stack([right, np.cross(forward, right), forward, eye], axis=1)
         return cls(*size, focal, focal, size[0] / 2, size[1] / 2, world_from_cam)
 
+    @classmethod
+    def panorama(cls, width: int, height: int, world_from_cam: np.ndarray) -> Camera:
+        """Sees all around, with longitude across the picture and latitude down it."""
+        focal = width / (2 * np.pi), height / np.pi
+        return cls(width, height, *focal, width / 2, height / 2, world_from_cam, Lens(PANORAMA))
+
     @property
     def position(self) -> np.ndarray:
         return self.world_from_cam[:3, 3]
@@ -77,8 +83,7 @@ class Camera:
         return abs(width * self.height - height * self.width) <= self.width + self.height
 
     def limited_to(self, longest_side: int) -> Camera:
-        shrink = min(1.0, longest_side / max(self.width, self.height))
-        return self.resized(max(1, round(self.width * shrink)), max(1, round(self.height * shrink)))
+        return self.resized(*size_within((self.width, self.height), longest_side))
 
     def rays(self) -> np.ndarray:
         """[H, W, 3] world directions, scaled so that depth times direction reaches the point."""
@@ -89,12 +94,20 @@ class Camera:
         right, down, forward = self.rotation.T
         return x[None, :, None] * right + (y[:, None, None] * down + forward)
 
+    def ray_lengths(self) -> np.ndarray:
+        """[H, W] float32 distance along the ray for each unit of depth."""
+        if self.lens:
+            return np.sqrt(np.einsum("hwi,hwi->hw", *[self.lens_rays()] * 2))
+        x = (np.arange(self.width, dtype=np.float32) + 0.5 - self.cx) / self.fx
+        y = (np.arange(self.height, dtype=np.float32) + 0.5 - self.cy) / self.fy
+        return np.sqrt(1 + x**2 + y[:, None] ** 2, dtype=np.float32)
+
     def unproject(self, depth: np.ndarray) -> np.ndarray:
         """[H, W] depths along z to [H, W, 3] world points."""
         return self.position + self.rays() * depth[..., None]
 
     def lens_rays(self) -> np.ndarray:
-        """[H, W, 3] float32 rays in the camera's frame, NaN where the lens shows nothing. Do not write to it."""
+        """[H, W, 3] float32 rays in the camera's frame, NaN where the lens shows nothing. Read-only."""
         return _lens_rays(self.lens, (self.width, self.fx, self.cx), (self.height, self.fy, self.cy))
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +120,7 @@ class Camera:
         if self.lens:
             sensor = self.lens.project(local)
             # Beyond the rim of the picture, a polynomial can fold back into it.
-            sensor[local[:, 2] < self._least_cosine() * np.linalg.norm(local, axis=1)] = np.nan
+            sensor[local[:, 2] < self._least_cosine * np.linalg.norm(local, axis=1)] = np.nan
         else:
             sensor = local[:, :2] / np.where(depth > 0, depth, np.nan)[:, None]
         pixels = sensor * (self.fx, self.fy) + (self.cx, self.cy)
@@ -118,11 +131,17 @@ class Camera:
         x, y = pixels[..., 0], pixels[..., 1]
         return (x >= 0) & (x < self.width) & (y >= 0) & (y < self.height)
 
+    @cached_property
     def _least_cosine(self) -> float:
         """Of the angle from the axis to a little past the picture's corners."""
         rays = self.limited_to(32).lens_rays()
         widest = np.nanmax(np.arctan2(np.hypot(rays[..., 0], rays[..., 1]), rays[..., 2]), initial=0)
         return float(np.cos(min(np.pi, 1.1 * widest)))
+
+
+def size_within(size: tuple[int, int], longest_side: int) -> tuple[int, int]:
+    shrink = min(1.0, longest_side / max(size))
+    return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
 
 
 @lru_cache(maxsize=4)

@@ -10,7 +10,7 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from openvoxel.capture.views import View
+from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
 from openvoxel.grouping import masks, view_choice
@@ -38,7 +38,7 @@ def group(
     checkpoints: Checkpoints,
 ) -> Groups:
     if settings.views == "even":
-        chosen = view_choice.evenly_spaced(len(views), settings.max_views)
+        chosen = evenly_spaced(len(views), settings.max_views)
     else:
         chosen = view_choice.covering(views, rasterizer, settings.max_views, progress)
     grouper = _Grouper(rasterizer, settings)

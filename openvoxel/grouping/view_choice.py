@@ -22,10 +22,6 @@ REPEAT_VALUE = 0.6
 MIN_GAIN = 0.02
 
 
-def evenly_spaced(count: int, limit: int) -> list[int]:
-    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
-
-
 def covering(views: Sequence[View], rasterizer: Rasterizer, limit: int, progress: Progress) -> list[int]:
     """Indices of sharp views that together see every surface from close by, the most useful first."""
     pixels, detail = _survey(views, rasterizer, progress)  # [V, patches]

@@ -81,7 +81,9 @@ class Rasterizer:
     def render(self, camera: Camera, *, surface: bool = False) -> Picture:
         """Colour with the model's background and supersampling; ``surface`` adds median depth and normals."""
         space = self.model.space
-        fine = camera.resized(*(round(side * space.supersampling) for side in (camera.width, camera.height)))
+        fine = camera.resized(
+            *(max(1, round(side * space.supersampling)) for side in (camera.width, camera.height))
+        )
         blended = self._backend.blend(self._scene_from_world.camera(fine), color=True, surface=surface)
         color, median, normal = blended.color, blended.median_depth, blended.normal
         assert color is not None

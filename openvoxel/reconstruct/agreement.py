@@ -12,6 +12,7 @@ from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
 
+VIEWS = 32
 SIZE = 48
 TOLERANCE = 0.03  # of the depth
 # From millimetres: metres, centimetres, TUM's fifths, tenths, and the reverse mistake.
@@ -22,9 +23,9 @@ MIN_AGREEMENT = 0.1
 
 
 def check_agreement(views: Sequence[View]) -> None:
-    small = [view.limited_to(SIZE) for view in views]
-    depths = [view.depth() for view in small]
-    cameras = {False: [view.camera for view in small]}
+    small = [view.limited_to(SIZE).depth() for view in views[:: -(-len(views) // VIEWS)]]
+    depths = [depth.values for depth in small]
+    cameras = {False: [depth.camera for depth in small]}
     cameras[True] = [replace(c, world_from_cam=c.world_from_cam * [1, -1, -1, 1]) for c in cameras[False]]
     readings = {
         (factor, flipped): _agreement(cameras[flipped], [depth * factor for depth in depths])
@@ -47,10 +48,9 @@ def _agreement(cameras: list[Camera], depths: list[np.ndarray]) -> float:
     points, source = np.concatenate(clouds), np.repeat(np.arange(len(clouds)), [len(c) for c in clouds])
     confirmed = 0
     for index, (camera, depth) in enumerate(zip(cameras, depths, strict=True)):
-        x, y, z = ((points - camera.position) @ camera.rotation).T
-        with np.errstate(divide="ignore", invalid="ignore"):
-            u, v = camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy
-        seen = (source != index) & (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
-        measured = depth[v[seen].astype(int), u[seen].astype(int)]
+        pixels, z = camera.project(points)
+        seen = (source != index) & camera.contains(pixels)
+        columns, rows = pixels[seen].astype(int).T
+        measured = depth[rows, columns]
         confirmed += int((np.abs(measured - z[seen]) < TOLERANCE * z[seen]).sum())
     return confirmed / max(1, len(points))

@@ -13,9 +13,9 @@ from torch import Tensor
 from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
+from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.reconstruct.agreement import check_agreement
 from openvoxel.reconstruct.tsdf import BLOCK, LATTICE_SIDE, DistanceField, blocks_near
 from openvoxel.settings import BuildSettings
 from openvoxel.stages import Progress
@@ -51,15 +51,7 @@ def fuse(
     views: Sequence[View], settings: BuildSettings, device: torch.device, progress: Progress
 ) -> VoxelModel:
     with_depth = [view for view in views if view.depth_path is not None]
-    if not with_depth:
-        raise CaptureError(
-            "the capture has no depth, and building from photos alone is not supported. "
-            "Give its frames a `depth_file_path`."
-        )
-    surveyed = with_depth[:: -(-len(with_depth) // SURVEYED_VIEWS)]
-    survey = _survey(surveyed)
-    if settings.check_agreement:
-        check_agreement(surveyed)
+    survey = _survey(with_depth[:: -(-len(with_depth) // SURVEYED_VIEWS)])
     size = settings.voxel_size or survey.pixel_size * settings.pixels_per_voxel
     max_blocks = settings.max_voxels * POINTS_PER_VOXEL // BLOCK**3
     while True:
@@ -78,20 +70,25 @@ def fuse(
 
     field = DistanceField(blocks.to(device))
     for view in progress.track("Fusing depth", with_depth):
-        field.integrate(lattice_from_world.camera(view.camera), view.depth() * lattice_from_world.scale)
+        field.integrate(*_on_lattice(view, lattice_from_world))
     model = _painted(_shell(field, lattice_from_world.inverse(), survey.distance), views, progress)
     progress.note(f"Built {len(model):,} voxels of size {size:.3g}.")
     return model
+
+
+def _on_lattice(view: View, lattice_from_world: ScaleAndShift) -> tuple[Camera, np.ndarray]:
+    depth = view.depth()
+    return lattice_from_world.camera(depth.camera), depth.values * lattice_from_world.scale
 
 
 def _survey(views: Sequence[View]) -> _Survey:
     points, distances, pixel_sizes = [], [], []
     for view in views:
         depth = view.depth()
-        if (known := depth > 0).any():
-            points.append(np.median(view.camera.unproject(depth)[known], axis=0))
-            distances.append(float(np.median(depth[known])))
-            pixel_sizes.append(distances[-1] / view.camera.fx)
+        if (known := depth.values > 0).any():
+            points.append(np.median(depth.points(), axis=0))
+            distances.append(float(np.median(depth.values[known])))
+            pixel_sizes.append(distances[-1] / depth.camera.fx)
     if not points:
         raise CaptureError(NO_SURFACE)
     return _Survey(np.median(points, axis=0), float(np.median(distances)), float(np.median(pixel_sizes)))
@@ -103,7 +100,7 @@ def _find_blocks(
     """None as soon as there are more than ``limit``."""
     blocks = torch.zeros(0, dtype=torch.int64)
     for view in progress.track("Finding surfaces", views):
-        near = blocks_near(lattice_from_world.camera(view.camera), view.depth() * lattice_from_world.scale)
+        near = blocks_near(*_on_lattice(view, lattice_from_world))
         blocks = torch.cat([blocks, near]).unique()
         if len(blocks) > limit:
             return None

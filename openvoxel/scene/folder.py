@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar, get_args
+from typing import IO, Literal, TypeVar, get_args
 
 import filelock
 import numpy as np
@@ -28,7 +28,7 @@ SCENE_MAP = "scene_map.json"
 Document = TypeVar("Document")
 Stage = Literal["build", "group", "caption"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
-_OUR_FOLDERS = re.compile(rf"({'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
+_OUR_FOLDERS = re.compile(rf"(poses|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
 
 
 class StageRecord(BaseModel):
@@ -36,11 +36,18 @@ class StageRecord(BaseModel):
     files: dict[str, str]  # SHA-256 by name
 
 
+class ImportedModel(BaseModel):
+    path: str
+    digest: str
+
+
 class Manifest(BaseModel):
     format: Literal["openvoxel-scene"]
     format_version: int
     capture: str
     capture_digest: str | None = None  # of the poses, photos and depth that `build` used
+    poses: str | None = Field(None, pattern=r"^poses-[0-9a-f]{16}$")  # the folder of the poses that we found
+    svraster: ImportedModel | None = None
     settings: Settings = Settings()
     stages: dict[Stage, StageRecord] = {}
 
@@ -54,12 +61,19 @@ def stage_folder_name(stage: Stage, fingerprint: str) -> str:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """What is written takes the file's place whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         partial.unlink(missing_ok=True)
         with partial.open("xb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -157,7 +171,10 @@ class SceneWriter(SceneFolder):
     """Only :func:`writing` makes one, and holds the folder's lock while it lives."""
 
     def checkpoints(self, stage: Stage, fingerprint: str) -> FolderCheckpoints:
-        return FolderCheckpoints(self._real_folder(f"{stage_folder_name(stage, fingerprint)}.checkpoints"))
+        return self.store(f"{stage_folder_name(stage, fingerprint)}.checkpoints")
+
+    def store(self, name: str) -> FolderCheckpoints:
+        return FolderCheckpoints(self.real_folder(name))
 
     def commit(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], **changes: object) -> None:
         """Store a result. Until the manifest is replaced, readers see the scene as it was."""
@@ -184,12 +201,13 @@ class SceneWriter(SceneFolder):
     def _sweep(self, finished: Stage) -> None:
         """Remove results that the manifest no longer names, and the finished stage's checkpoints."""
         in_use = {self._folder(stage) for stage in self.manifest.stages}
+        in_use |= {self.path / self.manifest.poses} if self.manifest.poses else set()
         for entry in self.path.iterdir():
             ours = _OUR_FOLDERS.fullmatch(entry.name)
             if ours and entry not in in_use and (ours[1] == finished or not ours[2]):
                 _remove(entry)
 
-    def _real_folder(self, name: str) -> Path:
+    def real_folder(self, name: str) -> Path:
         """A link in a scene from elsewhere must not lead writes out of the folder."""
         if (self.path / name).is_symlink():
             (self.path / name).unlink()

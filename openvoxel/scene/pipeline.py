@@ -5,23 +5,26 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from openvoxel.captioning.stage import CaptionModels, caption
 from openvoxel.captioning.wording import prompts_text
-from openvoxel.capture.images import file_digest
-from openvoxel.capture.nerfstudio import read_capture
+from openvoxel.capture.layouts import Unposed
 from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.grouping.stage import group
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.reconstruct.fusion import fuse
-from openvoxel.scene import results
+from openvoxel.reconstruct.likeness import MIN_LIKENESS, likeness
+from openvoxel.reconstruct.stage import build
+from openvoxel.scene import results, stored_views
 from openvoxel.scene.folder import (
     STAGES,
+    ImportedModel,
+    Manifest,
     SceneFolder,
     SceneWriter,
     Stage,
@@ -29,8 +32,11 @@ from openvoxel.scene.folder import (
     stage_folder_name,
     writing,
 )
+from openvoxel.scene.source import Capture, imported_model
 from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile
 from openvoxel.stages import Progress
+from openvoxel.voxels import svraster
+from openvoxel.voxels.model import VoxelModel
 
 # Raise a stage's number when a change to its code should make `run` redo it.
 REVISIONS: dict[Stage, int] = {"build": 1, "group": 1, "caption": 1}
@@ -44,7 +50,8 @@ class Request:
     profile: str | None = None  # None = the settings that the scene was last run with
     changes: Mapping[str, Any] = field(default_factory=dict)
     device: str = "auto"
-    force: bool = False  # replace a scene that was built from another capture
+    force: bool = False  # replace a scene that was built from another capture or an SVRaster model
+    svraster: Path | None = None  # take the voxels from this model
 
 
 def run(request: Request, progress: Progress, models: ModelLibrary | None = None) -> None:
@@ -59,7 +66,13 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
     )
     settings = base.changed(request.changes)
     path = request.capture or _recorded_capture(request.scene)
-    capture = _Capture.read(path, settings)
+    capture = Capture.read(path, settings, progress)
+    imported = _model_to_import(request, recorded)
+    if imported and isinstance(capture.content, Unposed):
+        raise CaptureError(
+            f"{path} has no poses, and an SVRaster model holds none. Give the capture that "
+            f"{imported.path} was fitted to, with its sparse/ folder or transforms.json."
+        )
 
     with writing(request.scene, capture.path) as folder:
         before = folder.manifest
@@ -69,12 +82,12 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
                 f"{request.scene} was made from another capture, {before.capture}. Name a new folder "
                 "with -s, or pass --force to replace it."
             )
-        runner = _Runner(folder, capture, settings, loader, models or ModelLibrary(loader))
+        runner = _Runner(folder, capture, imported, settings, loader, models or ModelLibrary(loader))
         for stage in STAGES[: STAGES.index(request.stages[0])]:
             runner.require(stage)
         for stage in request.stages:
             runner.bring_up_to_date(stage)
-        folder.update(settings=settings, capture=str(capture.path), capture_digest=capture.digest)
+        folder.update(**runner.provenance())
 
 
 def _recorded_capture(scene: Path) -> Path:
@@ -87,31 +100,19 @@ def _recorded_capture(scene: Path) -> Path:
     return capture
 
 
-@dataclass(frozen=True)
-class _Capture:
-    path: Path
-    views: list[View]
-    digest: str
-
-    @classmethod
-    def read(cls, path: Path, settings: Settings) -> _Capture:
-        path = path.resolve()
-        views = read_capture(path, settings.build.depth_unit)
-        digest = hashlib.sha256(results.views_json(views, results.capture_folder(path)))
-        for view in views:
-            for file in () if view.held_out else (view.photo_path, view.depth_path):
-                digest.update(file_digest(file) if file else b"none")
-        return cls(path, views, digest.hexdigest())
-
-    @property
-    def training_views(self) -> list[View]:
-        return [view for view in self.views if not view.held_out]
+def _model_to_import(request: Request, recorded: Manifest | None) -> ImportedModel | None:
+    """A scene keeps to its imported model, even once the model's folder is gone."""
+    if request.svraster:
+        return imported_model(request.svraster)
+    earlier = recorded.svraster if recorded and not request.force else None
+    return imported_model(Path(earlier.path)) if earlier and Path(earlier.path).exists() else earlier
 
 
 @dataclass(frozen=True)
 class _Runner:
     folder: SceneWriter
-    capture: _Capture
+    capture: Capture
+    imported: ImportedModel | None
     settings: Settings
     loader: Loader
     models: ModelLibrary
@@ -130,8 +131,32 @@ class _Runner:
             self.loader.progress.note(f"`{stage}` is up to date.")
             return
         files = {"build": self._build, "group": self._group, "caption": self._caption}[stage](wanted)
-        capture = {"capture": str(self.capture.path), "capture_digest": self.capture.digest}
-        self.folder.commit(stage, wanted, files, settings=self.settings, **capture)
+        self.folder.commit(stage, wanted, files, **self.provenance())
+
+    def provenance(self) -> dict[str, object]:
+        """The manifest's fields on what the results were made from."""
+        return {
+            "settings": self.settings,
+            "capture": str(self.capture.path),
+            "capture_digest": self.capture.digest,
+            "poses": self.capture.poses_folder(self.settings.capture),
+            "svraster": self.imported,
+        }
+
+    @cached_property
+    def _views(self) -> list[View]:
+        return self.capture.views(self.folder, self.settings.capture, self.loader.progress)
+
+    @property
+    def _training_views(self) -> list[View]:
+        return [view for view in self._views if not view.held_out]
+
+    @cached_property
+    def _views_json(self) -> bytes:
+        poses = self.capture.poses_folder(self.settings.capture)
+        return stored_views.to_json(
+            self._views, stored_views.photo_root(self.capture.path, self.folder.path, poses)
+        )
 
     def _fingerprint(self, stage: Stage) -> str:
         models = self.settings.models
@@ -141,22 +166,41 @@ class _Runner:
             getattr(self.settings, stage).model_dump(),
         ]
         inputs += [self.folder.record(earlier).files for earlier in STAGES[: STAGES.index(stage)]]
+        if stage == "build":
+            inputs += [hashlib.sha256(self._views_json).hexdigest()]
+            inputs += [self.imported.digest if self.imported else self.settings.fit.model_dump()]
         if stage == "group":
             inputs += [models.segmenter]
         if stage == "caption":
             inputs += [models.describer, models.image_embedder, models.text_embedder, prompts_text()]
         return fingerprint(*inputs)
 
-    def _build(self, _: str) -> dict[str, bytes]:
-        settings = self.settings.build
-        views = [view.limited_to(settings.working_size) for view in self.capture.training_views]
-        model = fuse(views, settings, self.loader.device, self.loader.progress)
-        return results.build_files(model, self.capture.views, results.capture_folder(self.capture.path))
+    def _build(self, wanted: str) -> dict[str, bytes]:
+        if self.imported:
+            model = self._import(Path(self.imported.path))
+        else:
+            checkpoints = self.folder.checkpoints("build", wanted)
+            model = build(
+                self._training_views, self.settings, self.loader.device, self.loader.progress, checkpoints
+            )
+        return results.build_files(model, self._views_json)
+
+    def _import(self, path: Path) -> VoxelModel:
+        model = svraster.read_model(path)
+        score = likeness(Rasterizer(model.to(self.loader.device)), self._training_views)
+        if score < MIN_LIKENESS and self.settings.build.check_agreement:
+            raise CaptureError(
+                f"the model {path} does not fit the cameras of {self.capture.path}: seen through them, it "
+                f"looks unlike the photos (correlation {score:.2f}). Give the capture that it was fitted to, "
+                "with the same poses."
+            )
+        self.loader.progress.note(f"Imported {len(model):,} voxels.")
+        return model
 
     def _group(self, wanted: str) -> dict[str, bytes]:
         groups = group(
             self._rasterizer(),
-            self.capture.training_views,
+            self._training_views,
             self.models.segmenter(self.settings.models.segmenter),
             self.settings.group,
             self.loader.progress,
@@ -169,7 +213,7 @@ class _Runner:
         captioned = caption(
             self._rasterizer(),
             results.load_groups(self.folder, masks=True),
-            self.capture.training_views,
+            self._training_views,
             CaptionModels(
                 self.models.describer(names.describer),
                 self.models.image_embedder(names.image_embedder),

@@ -56,6 +56,11 @@ class Scene:
         """The names of the capture's photos, those held out included."""
         return [view.name for view in self._views]
 
+    @property
+    def held_out(self) -> list[str]:
+        """The names of the photos that are at hand and that no stage has seen."""
+        return [view.name for view in self._views if view.held_out and view.photo_path.exists()]
+
     def camera(self, view: str | Camera) -> Camera:
         return view if isinstance(view, Camera) else find_view(self._views, view).camera
 
@@ -67,7 +72,7 @@ class Scene:
                 f"the photo {found.photo_path} is missing. If the capture has moved, give its new place "
                 "to `openvoxel run`; finished stages are kept."
             )
-        if image_size(found.photo_path) != (found.camera.width, found.camera.height):
+        if image_size(found.photo_path, upright=found.upright) != (found.camera.width, found.camera.height):
             raise CaptureError(
                 f"{found.photo_path} has changed size since the build. Use `openvoxel run` again."
             )

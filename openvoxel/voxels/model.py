@@ -24,10 +24,11 @@ class VoxelSpace(BaseModel):
 
     center: tuple[float, float, float] = (0.0, 0.0, 0.0)
     extent: float = Field(gt=0)
+    inside_extent: float | None = Field(None, gt=0)  # of SVRaster's foreground cube; only passed on
     world_from_scene: ScaleAndShift = ScaleAndShift()
     sh_degree: int = Field(0, ge=0, le=3)
     samples: int = Field(1, ge=1, le=3)
-    supersampling: float = Field(1.0, ge=1, le=4)
+    supersampling: float = Field(1.0, ge=0.25, le=4)
     background: Literal["black", "white", "mean"] = "black"
     density_scale: float = Field(100.0, gt=0)
     near: float = Field(0.02, gt=0)
@@ -101,3 +102,7 @@ class VoxelModel:
 
 def activate(raw: Tensor) -> Tensor:
     return torch.where(raw > KNEE, raw, KNEE * torch.exp(raw.clamp(max=KNEE) / KNEE - 1))
+
+
+def deactivate(density: Tensor) -> Tensor:
+    return torch.where(density > KNEE, density, KNEE * (1 + torch.log(density / KNEE)))

@@ -1,0 +1,17 @@
+"""Captures, as the benchmarks need them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from openvoxel.capture.layouts import Unposed, read_capture
+from openvoxel.capture.views import View
+from openvoxel.settings import Settings
+from openvoxel.stages import Progress
+
+
+def posed_views(capture: Path) -> list[View]:
+    views = read_capture(capture, Settings(), Progress())
+    if isinstance(views, Unposed):
+        raise SystemExit(f"{capture} has no poses, which this benchmark needs.")
+    return views

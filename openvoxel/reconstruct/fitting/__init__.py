@@ -1,0 +1,1 @@
+"""Fits voxels to photos."""

@@ -1,0 +1,79 @@
+"""Sparse points for posed photos that come without any."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from openvoxel.capture.views import View
+from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.triangulation import triangulate
+from openvoxel.stages import Progress
+
+PHOTO_SIZE = 800
+FEATURES = 2000
+# Places among the other views, ordered by likeness of pose. The near ones match; the far ones measure.
+PARTNER_RANKS = (1, 2, 3, 5, 8, 13)
+MATCH_RATIO = 0.8
+# Radians. The first is loose, since poses from a phone or a depth sensor drift.
+MAX_MISS = 0.01
+MIN_PARALLAX = 0.04
+# Chance alone puts a few of a pair's matches on their epipolar lines.
+MIN_CONSISTENT_SHARE = 0.2
+MIN_CONSISTENT = 8
+
+
+@dataclass(frozen=True)
+class _Features:
+    position: np.ndarray  # of the camera
+    rays: np.ndarray  # [F, 3]
+    descriptors: np.ndarray  # [F, 128] uint8
+
+
+def find_landmarks(views: Sequence[View], progress: Progress) -> list[np.ndarray]:
+    """For each view, [P, 3] world points that it shares with another."""
+    features = [_features(view.limited_to(PHOTO_SIZE)) for view in progress.track("Finding features", views)]
+    found = [[np.zeros((0, 3))] for _ in views]
+    for first, second in progress.track("Matching features", _pairs([view.camera for view in views])):
+        points = _shared_points(features[first], features[second])
+        found[first].append(points)
+        found[second].append(points)
+    return [np.concatenate(points) for points in found]
+
+
+def _features(view: View) -> _Features:
+    grey = cv2.cvtColor(view.photo(), cv2.COLOR_RGB2GRAY)
+    keypoints, descriptors = cv2.SIFT.create(FEATURES, contrastThreshold=0.01).detectAndCompute(grey, None)
+    if not keypoints:
+        return _Features(view.camera.position, np.zeros((0, 3)), np.zeros((0, 128), np.uint8))
+    columns, rows = np.array([keypoint.pt for keypoint in keypoints]).round().astype(int).T
+    return _Features(view.camera.position, view.camera.rays()[rows, columns], descriptors.astype(np.uint8))
+
+
+def _pairs(cameras: list[Camera]) -> list[tuple[int, int]]:
+    positions = np.array([camera.position for camera in cameras])
+    forward = np.array([camera.rotation[:, 2] for camera in cameras])
+    apart = np.linalg.norm(positions[:, None] - positions, axis=2)
+    unlike = apart / max(apart.max(), 1e-300) + np.linalg.norm(forward[:, None] - forward, axis=2)
+    partners = unlike.argsort(axis=1)[:, [rank for rank in PARTNER_RANKS if rank < len(cameras)]].tolist()
+    return sorted({(min(a, b), max(a, b)) for a, row in enumerate(partners) for b in row})
+
+
+def _shared_points(first: _Features, second: _Features) -> np.ndarray:
+    if min(len(first.rays), len(second.rays)) < MIN_CONSISTENT:
+        return np.zeros((0, 3))
+    a, b = (features.descriptors.astype(np.float32) for features in (first, second))
+    squared = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
+    rows, best = np.arange(len(a)), squared.argmin(axis=1)
+    least = squared[rows, best]
+    squared[rows, best] = np.inf
+    matched = least < MATCH_RATIO**2 * squared.min(axis=1)
+    rays = first.rays[matched]
+    crossing = triangulate(rays, second.rays[best[matched]], second.position - first.position)
+    good = (crossing.miss < MAX_MISS) & (crossing.inverse_depth * crossing.leverage > MIN_PARALLAX)
+    if good.sum() < max(MIN_CONSISTENT, MIN_CONSISTENT_SHARE * len(rays)):
+        return np.zeros((0, 3))
+    return first.position + rays[good] / crossing.inverse_depth[good, None]

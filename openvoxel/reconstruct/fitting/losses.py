@@ -1,0 +1,107 @@
+"""How far a shaded view is from its photo and from a solid, smooth surface."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from openvoxel.geometry.camera import Camera
+from openvoxel.raster.backend import Shaded, contracted
+from openvoxel.reconstruct.fitting.targets import Target
+
+DEPTH_TOLERANCE = 0.01
+EDGE_CONTRAST = 0.05
+MAX_BEND = 0.2  # a sharper one is the rim of a thing
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Each against the mean squared error of the colour."""
+
+    voxel_color: float  # every voxel on a ray should have the pixel's colour, which a mist does not
+    distortion: float  # a ray should stop in one place
+    measured_depth: float
+    guessed_depth: float
+    flatness: float  # where the photo shows no edge
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A target on the pixel grid of one step."""
+
+    color: Tensor  # [3, H, W] on white
+    alpha: Tensor  # [H, W]
+    distance: Tensor  # [H, W] contracted
+    measured: Tensor  # [H, W]
+    stretch: Tensor  # [H, W] distance along the ray for each unit of depth
+    has_ray: Tensor  # [H, W]
+
+    @classmethod
+    def of(cls, target: Target, camera: Camera, device: torch.device) -> Wanted:
+        def resized(image: np.ndarray, method: int) -> Tensor:
+            return torch.from_numpy(
+                cv2.resize(image, (camera.width, camera.height), interpolation=method)
+            ).to(device)
+
+        photo = resized(target.photo, cv2.INTER_AREA).permute(2, 0, 1).contiguous() / 255
+        stretch = torch.from_numpy(camera.ray_lengths()).to(device)
+        distance = contracted(stretch.nan_to_num(1) / resized(target.inverse_depth, cv2.INTER_NEAREST_EXACT))
+        return cls(
+            photo[:3],
+            photo[3],
+            distance,
+            resized(target.measured, cv2.INTER_NEAREST_EXACT),
+            stretch.nan_to_num(1),
+            stretch.isfinite(),
+        )
+
+
+def loss(shaded: Shaded, wanted: Wanted, lighting: Tensor, backdrop: Tensor, weights: Weights) -> Tensor:
+    """``lighting`` [3, h, w] is the log of this photo's brightness against the others', across the picture.
+
+    ``backdrop`` [3] changes at every step, so only an opaque ray can match an opaque pixel.
+    """
+    opacity, alpha = shaded.opacity, wanted.alpha
+    gain = functional.interpolate(lighting[None].exp(), alpha.shape, mode="bilinear", align_corners=True)[0]
+    own = wanted.color - (1 - alpha)
+    error = shaded.color * gain - own + (alpha - opacity) * backdrop[:, None, None]
+    total = error.square().mean(dim=0)
+
+    plain = (own / gain.detach()) / alpha.clamp(min=0.5)
+    spread = (
+        shaded.color_squared - 2 * (plain * shaded.color).sum(dim=0) + opacity * plain.square().sum(dim=0)
+    )
+    total = total + weights.voxel_color * spread + weights.distortion * shaded.distortion
+
+    distance = shaded.distance / opacity.clamp(min=0.1)
+    trust = alpha * (
+        weights.guessed_depth + wanted.measured * (weights.measured_depth - weights.guessed_depth)
+    )
+    # Logarithmic, so that a wrong guess pulls little.
+    total = total + trust * DEPTH_TOLERANCE * torch.log1p(
+        (distance - wanted.distance).abs() / DEPTH_TOLERANCE
+    )
+    return (total * wanted.has_ray).mean() + weights.flatness * _bending(distance, wanted)
+
+
+def _bending(distance: Tensor, wanted: Wanted) -> Tensor:
+    """Zero on a plane, and the same near and far: any other measure would push surfaces away."""
+    # Pooled, since the distance moves in steps from one voxel to the next.
+    distance, stretch, alpha = functional.avg_pool2d(torch.stack([distance, wanted.stretch, wanted.alpha]), 4)
+    color = functional.avg_pool2d(wanted.color, 4)
+    inverse_depth = stretch * torch.where(
+        distance < 1, 1 / distance.clamp(min=0.05), (2 - distance).clamp(min=0.05)
+    )
+    total = distance.new_zeros(())
+    for axis in (-1, -2):
+        edges = color.diff(dim=axis).abs().mean(dim=0)
+        length = edges.shape[axis] - 1
+        plain = torch.exp(-(edges.narrow(axis, 0, length) + edges.narrow(axis, 1, length)) / EDGE_CONTRAST)
+        bend = inverse_depth.diff(n=2, dim=axis).abs() / inverse_depth.narrow(axis, 1, length)
+        total = total + (plain * alpha.narrow(axis, 1, length) * bend.clamp(max=MAX_BEND)).mean()
+    return total

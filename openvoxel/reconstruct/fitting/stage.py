@@ -1,0 +1,136 @@
+"""Posed photos to voxels, by gradient descent through the rasterizer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from openvoxel.capture.views import View, evenly_spaced
+from openvoxel.errors import CaptureError
+from openvoxel.raster.backend import Shaded
+from openvoxel.raster.rasterizer import backend_for
+from openvoxel.reconstruct.fitting.adaptation import adapted
+from openvoxel.reconstruct.fitting.losses import Wanted, loss
+from openvoxel.reconstruct.fitting.schedule import ROUNDS, Budget, Round
+from openvoxel.reconstruct.fitting.seeding import seed, space_for
+from openvoxel.reconstruct.fitting.targets import Targets
+from openvoxel.settings import FitSettings
+from openvoxel.stages import Checkpoints, Progress
+from openvoxel.voxels.model import VoxelModel, VoxelSpace
+
+MIN_VIEWS = 3
+RATES = {"density": 0.15, "sh0": 0.04, "shs": 0.004}
+# Exposure, vignetting and the photographer's shadow differ between photos. A coarse gain for each takes
+# that up, where the voxels would explain it with floaters.
+LIGHTING_GRID = (4, 5)
+LIGHTING_RATE = 0.01
+LIGHTING_PULL = 0.02
+# The pictures' size varies by this share, so that rays do not always cross a voxel in the same places.
+SIZE_JITTER = 0.1
+MIN_SIDE = 16
+TASK = "Fitting voxels"
+
+
+@dataclass(frozen=True)
+class _State:
+    model: VoxelModel
+    lighting: Tensor  # [V, 3, h, w]
+    rounds_done: int = 0
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        tensors = self.model.tensors() | {
+            "lighting": self.lighting,
+            "rounds_done": torch.tensor([self.rounds_done]),
+        }
+        return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
+
+    @classmethod
+    def of(cls, arrays: dict[str, np.ndarray], space: VoxelSpace, device: torch.device) -> _State:
+        tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+        lighting, rounds_done = tensors.pop("lighting"), int(tensors.pop("rounds_done"))
+        return cls(VoxelModel(**tensors, space=space), lighting, rounds_done)
+
+
+def fit(
+    views: Sequence[View],
+    settings: FitSettings,
+    device: torch.device,
+    progress: Progress,
+    checkpoints: Checkpoints,
+) -> VoxelModel:
+    folder = views[0].photo_path.parent
+    if len(views) < MIN_VIEWS:
+        raise CaptureError(
+            f"{folder} has {len(views)} photos to build from. Take {MIN_VIEWS} or more, or add depth."
+        )
+    if len(views) > settings.max_views:
+        progress.note(
+            f"Fitting {settings.max_views} evenly spaced photos of {len(views)}; see fit.max_views."
+        )
+        views = [views[index] for index in evenly_spaced(len(views), settings.max_views)]
+    budget = Budget.choose(settings, len(views), device)
+    targets = Targets(views, budget.size, progress, checkpoints)
+    space = space_for(targets, settings.sh_degree)
+    if saved := checkpoints.load("fit"):
+        state = _State.of(saved, space, device)
+    else:
+        state = _State(
+            seed(targets, space).to(device), torch.zeros(len(views), 3, *LIGHTING_GRID, device=device)
+        )
+
+    steps = [max(1, round(plan.steps * budget.steps)) for plan in ROUNDS]
+    done, total = 0, sum(steps[state.rounds_done :])
+    for plan, count in list(zip(ROUNDS, steps, strict=True))[state.rounds_done :]:
+        priority = torch.zeros(len(state.model), device=device)
+        for step_priority in _descend(state, targets, plan, count):
+            progress.update(TASK, done, total)
+            priority += step_priority
+            done += 1
+        model = adapted(state.model, priority, targets.cameras, plan, budget.max_voxels)
+        if not len(model):
+            raise CaptureError(
+                f"no surface formed from the photos in {folder}. Check their poses, or raise fit.steps."
+            )
+        state = replace(state, model=model, rounds_done=state.rounds_done + 1)
+        checkpoints.save("fit", state.arrays())
+    progress.update(TASK, total, total)
+    progress.note(f"Fitted {len(state.model):,} voxels to {len(views)} photos.")
+    return state.model
+
+
+def _descend(state: _State, targets: Targets, plan: Round, steps: int) -> Iterator[Tensor]:
+    """Changes the state's tensors in place, one photo a step. Yields each step's priorities."""
+    model, backend = state.model, backend_for(state.model)
+    groups = [{"params": [getattr(model, name)], "lr": rate * plan.rate} for name, rate in RATES.items()]
+    # Little momentum, since the next photo shows other voxels. Clear voxels' gradients are tiny, so eps is.
+    voxel_optimiser = torch.optim.Adam(groups, betas=(0.1, 0.99), eps=1e-15, fused=True)
+    lights = [light.detach().requires_grad_() for light in state.lighting]
+    light_optimiser = torch.optim.Adam(lights, LIGHTING_RATE * plan.rate, betas=(0.5, 0.9), eps=1e-15)
+    random = np.random.default_rng(state.rounds_done)
+    order = np.concatenate([random.permutation(len(targets)) for _ in range(steps // len(targets) + 1)])
+    for index in order[:steps].tolist():
+        target = targets[index]
+        zoom = plan.zoom * random.uniform(1 - SIZE_JITTER, 1)
+        height, width = (max(MIN_SIDE, round(zoom * side)) for side in target.photo.shape[:2])
+        camera = target.camera.resized(width, height)
+        shaded = backend.shade(camera)
+        with torch.enable_grad():
+            planes = shaded.planes.detach().requires_grad_()
+            wanted, backdrop = (
+                Wanted.of(target, camera, planes.device),
+                planes.new_tensor(random.uniform(size=3)),
+            )
+            error = loss(Shaded(planes), wanted, lights[index], backdrop, plan.weights)
+            error = error + LIGHTING_PULL * lights[index].square().mean()
+        light_optimiser.zero_grad()
+        upstream, lights[index].grad = torch.autograd.grad(error, [planes, lights[index]])
+        gradients = backend.gradients(camera, shaded, upstream)
+        for name in RATES:
+            getattr(model, name).grad = getattr(gradients, name)
+        voxel_optimiser.step()
+        light_optimiser.step()
+        yield gradients.priority

@@ -1,0 +1,125 @@
+"""What the voxels are fitted to: each photo at the working size, with a guess at its depth.
+
+They wait in the checkpoint store and not in memory, which so does not grow with their number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from openvoxel.capture.views import View
+from openvoxel.errors import CaptureError
+from openvoxel.geometry.box import as_point
+from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.depth_map import nearest_depth
+from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.reconstruct.fitting import stereo
+from openvoxel.reconstruct.fitting.filling import filled
+from openvoxel.reconstruct.fitting.landmarks import find_landmarks
+from openvoxel.stages import Checkpoints, Progress
+
+STEREO_SIZE = 512
+MIN_LANDMARKS = 10
+SENSOR_LANDMARK_SIZE = 48
+# Fewer pixels than any depth sensor has, so that its points leave no gaps in the colour camera.
+SENSOR_SIZE = 192
+
+
+@dataclass(frozen=True)
+class Target:
+    camera: Camera  # in the scene frame
+    photo: np.ndarray  # [H, W, 4] uint8 RGBA, white where transparent
+    inverse_depth: np.ndarray  # [h, w] float32
+    measured: np.ndarray  # [h, w] uint8: 1 where the depth was measured, 0 where it was interpolated
+
+
+class Targets:
+    """The scene frame is centred on the cameras, and its unit is their usual distance from a surface."""
+
+    def __init__(
+        self, views: Sequence[View], size: int, progress: Progress, checkpoints: Checkpoints
+    ) -> None:
+        self._views, self._checkpoints = [view.limited_to(size) for view in views], checkpoints
+        landmarks = _landmarks(views, progress, checkpoints)
+        self.world_from_scene = _scene_frame(views, landmarks)
+        self._scene_from_world = self.world_from_scene.inverse()
+        self._landmarks = [self._scene_from_world.points(points) for points in landmarks]
+        self.cameras = [self._scene_from_world.camera(view.camera) for view in self._views]
+        self._stereo_photo = lru_cache(4 * stereo.NEIGHBOURS)(self._read_stereo_photo)
+        self.has_alpha = False
+        for index in progress.track("Estimating depth", range(len(views))):
+            self.has_alpha |= bool(self[index].photo[..., 3].min() < 255)
+
+    def __len__(self) -> int:
+        return len(self.cameras)
+
+    def __getitem__(self, index: int) -> Target:
+        depth = self._checkpoints.load(f"depth-{index}")
+        if depth is None:
+            measured = self._measure(index)
+            known = np.isfinite(measured)
+            inverse_depth = np.where(known, measured, filled(measured, self._stereo_photo(index).grey))
+            depth = {"inverse_depth": inverse_depth, "measured": known.astype(np.uint8)}
+            self._checkpoints.save(f"depth-{index}", depth)
+        return Target(self.cameras[index], self._photo(index), **depth)
+
+    def _photo(self, index: int) -> np.ndarray:
+        name = f"photo-{index}-{self.cameras[index].width}"
+        saved = self._checkpoints.load(name)
+        if saved is None:
+            saved = {"pixels": self._views[index].photo(alpha=True)}
+            self._checkpoints.save(name, saved)
+        return saved["pixels"]
+
+    def _read_stereo_photo(self, index: int) -> stereo.Photo:
+        camera = self.cameras[index].limited_to(STEREO_SIZE)
+        grey = cv2.cvtColor(self._photo(index), cv2.COLOR_RGBA2GRAY)
+        return stereo.Photo(
+            camera, cv2.resize(grey, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+        )
+
+    def _measure(self, index: int) -> np.ndarray:
+        view, camera, landmarks = self._views[index], self.cameras[index], self._landmarks[index]
+        if view.depth_path is not None:
+            points = self._scene_from_world.points(view.depth().points())
+            return 1 / nearest_depth(camera.limited_to(SENSOR_SIZE), points)
+        if len(landmarks) < MIN_LANDMARKS:
+            landmarks = np.concatenate([points[::8] for points in self._landmarks])
+            landmarks = landmarks[camera.contains(camera.project(landmarks)[0])]
+        others = [self._stereo_photo(other) for other in stereo.neighbours(camera, landmarks, self.cameras)]
+        return stereo.match(self._stereo_photo(index), landmarks, others)
+
+
+def _landmarks(views: Sequence[View], progress: Progress, checkpoints: Checkpoints) -> list[np.ndarray]:
+    given = [
+        view.landmarks if view.depth_path is None else view.limited_to(SENSOR_LANDMARK_SIZE).depth().points()
+        for view in views
+    ]
+    if all(points is not None for points in given):
+        return [points for points in given if points is not None]
+    found = checkpoints.load("landmarks")
+    if found is None:
+        found = {str(index): points for index, points in enumerate(find_landmarks(views, progress))}
+        checkpoints.save("landmarks", found)
+    return [found[str(index)] if points is None else points for index, points in enumerate(given)]
+
+
+def _scene_frame(views: Sequence[View], landmarks: list[np.ndarray]) -> ScaleAndShift:
+    distances = [
+        np.median(np.linalg.norm(points - view.camera.position, axis=1))
+        for view, points in zip(views, landmarks, strict=True)
+        if len(points) >= MIN_LANDMARKS
+    ]
+    if len(distances) < len(views) / 4:
+        raise CaptureError(
+            f"the photos in {views[0].photo_path.parent} share almost no points that agree with their poses. "
+            "Check the poses' axes and that the camera moves between overlapping photos, or give the photos "
+            "alone to have their poses found."
+        )
+    middle = np.mean([view.camera.position for view in views], axis=0)
+    return ScaleAndShift(float(np.median(distances)), as_point(middle))

@@ -1,0 +1,38 @@
+"""The build stage: chooses between fusing depth and fitting photos."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from openvoxel.capture.views import View
+from openvoxel.errors import CaptureError
+from openvoxel.reconstruct.agreement import check_agreement
+from openvoxel.reconstruct.fitting.stage import fit
+from openvoxel.reconstruct.fusion import fuse
+from openvoxel.settings import Settings
+from openvoxel.stages import Checkpoints, Progress
+from openvoxel.voxels.model import VoxelModel
+
+
+def build(
+    views: Sequence[View],
+    settings: Settings,
+    device: torch.device,
+    progress: Progress,
+    checkpoints: Checkpoints,
+) -> VoxelModel:
+    with_depth = [view for view in views if view.depth_path is not None]
+    if with_depth and settings.build.check_agreement:
+        check_agreement(with_depth)
+    method = settings.build.method
+    if method == "fit" or (method == "auto" and len(with_depth) < len(views) / 2):
+        return fit(views, settings.fit, device, progress, checkpoints)
+    if not with_depth:
+        raise CaptureError(
+            f"the photos in {views[0].photo_path.parent} have no depth to fuse. Pass --set build.method=auto."
+        )
+    return fuse(
+        [view.limited_to(settings.build.working_size) for view in views], settings.build, device, progress
+    )

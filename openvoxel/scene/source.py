@@ -1,0 +1,100 @@
+"""What a scene is made from: a capture, whose poses may have to be found, and perhaps an SVRaster model."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from openvoxel.capture.images import file_digest
+from openvoxel.capture.layouts import Unposed, read_capture
+from openvoxel.capture.placing import place
+from openvoxel.capture.sharpness import extract_sharp_frames, sharp_photos
+from openvoxel.capture.views import View
+from openvoxel.scene import stored_views
+from openvoxel.scene.folder import ImportedModel, SceneWriter, fingerprint
+from openvoxel.settings import CaptureSettings, Settings
+from openvoxel.stages import Progress
+from openvoxel.voxels.svraster import model_files
+
+# Raise it when a change to the code should make `run` find poses again.
+POSES_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Capture:
+    path: Path
+    content: list[View] | Unposed
+    digest: str  # the same wherever the capture lies
+
+    @classmethod
+    def read(cls, path: Path, settings: Settings, progress: Progress) -> Capture:
+        path = path.resolve()
+        content = read_capture(path, settings, progress)
+        digest = hashlib.sha256()
+        if isinstance(content, Unposed):
+            path = content.video or path
+            for file in content.files:
+                digest.update(
+                    file.relative_to(path).as_posix().encode(errors="surrogateescape") + file_digest(file)
+                )
+        else:
+            digest.update(stored_views.to_json(content, stored_views.capture_folder(path)))
+            for view in content:
+                if not view.held_out:
+                    digest.update(_besides_its_camera(view))
+        return cls(path, content, digest.hexdigest())
+
+    def poses_folder(self, settings: CaptureSettings) -> str | None:
+        """Where in the scene the poses that we find are kept."""
+        if not isinstance(self.content, Unposed):
+            return None
+        return f"poses-{fingerprint(POSES_REVISION, self.digest, settings.holdout, settings.max_photos)}"
+
+    def views(self, folder: SceneWriter, settings: CaptureSettings, progress: Progress) -> list[View]:
+        if not isinstance(self.content, Unposed):
+            return self.content
+        name = self.poses_folder(settings)
+        assert name is not None
+        kept, root = folder.real_folder(name), stored_views.photo_root(self.path, folder.path, name)
+        store = folder.store(name)
+        if (saved := store.load("poses")) is None:
+            views = _find_poses(self.content, kept, settings, progress)
+            saved = {
+                str(index): view.landmarks for index, view in enumerate(views) if view.landmarks is not None
+            }
+            saved["views"] = np.frombuffer(stored_views.to_json(views, root), np.uint8)
+            store.save("poses", saved)
+        with folder.parsing():
+            views = stored_views.from_json(saved["views"].tobytes(), root)
+        return [replace(view, landmarks=saved.get(str(index))) for index, view in enumerate(views)]
+
+
+def _find_poses(content: Unposed, kept: Path, settings: CaptureSettings, progress: Progress) -> list[View]:
+    """A video's frames go into ``kept``. So do COLMAP's working files, which /tmp may not hold."""
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir()
+    if content.video:
+        photos = extract_sharp_frames(content.video, kept, settings.max_photos, progress)
+    else:
+        photos = sharp_photos(content.files, settings.max_photos, progress)
+    with tempfile.TemporaryDirectory(dir=kept) as workspace:
+        return place(photos, settings.holdout, Path(workspace), progress)
+
+
+def _besides_its_camera(view: View) -> bytes:
+    parts = [file_digest(view.photo_path), b"" if view.landmarks is None else view.landmarks.tobytes()]
+    if view.depth_path:
+        parts += [file_digest(view.depth_path), repr(view.depth_unit).encode()]
+    if view.depth_camera:
+        parts += [stored_views.StoredCamera.of(view.depth_camera).model_dump_json().encode()]
+    return b"".join(parts)
+
+
+def imported_model(path: Path) -> ImportedModel:
+    digest = hashlib.sha256(b"".join(map(file_digest, model_files(path))))
+    return ImportedModel(path=str(path.resolve()), digest=digest.hexdigest())
