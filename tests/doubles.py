@@ -6,6 +6,7 @@ import numpy as np
 from openvoxel.capture.layouts import read_capture
 from openvoxel.models.roles import Proposal
 from openvoxel.settings import Settings
+from openvoxel.stages import Progress
 
 COLOURS = {
     "red": (0.7, 0.1, 0.1),

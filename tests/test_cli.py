@@ -35,6 +35,21 @@ def test_help_loads_nothing_heavy():
     assert not imported & {"torch", "transformers", "cv2", "scipy"}
 
 
+def test_held_out_photos_are_scored_and_reach_no_stage(cli, own_capture):
+    def psnr():
+        status, out, err = cli("build capture -s scene --holdout 4")
+        assert status == 0
+        return {line.split()[0]: float(line.split()[-1]) for line in out.splitlines()[1:]}, err
+
+    before, _ = psnr()
+    assert list(before) == ["view_00.png", "view_04.png", "test_0.png", "test_1.png", "mean"]
+    Image.new("RGB", (240, 180), "magenta").save(own_capture / "images/view_04.png")
+    (own_capture / "depth/view_04.png").unlink()
+    after, err = psnr()
+    assert "up to date" in err and after["view_04.png"] < 10 < before["view_04.png"]
+    assert cli("export -s scene --svraster model")[:2] == (0, "model\n")
+
+
 def test_a_query_writes_its_mask_overlay_and_json(cli, own_scene, capture):
     status, out, _ = cli("query blue -s scene --view test_0 --mask out/m.png --overlay o.png --json")
     mask, overlay = np.asarray(Image.open("out/m.png")) == 255, np.asarray(Image.open("o.png"))

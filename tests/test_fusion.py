@@ -7,13 +7,14 @@ import torch
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.reconstruct.fusion import fuse
-from openvoxel.settings import BuildSettings
-from openvoxel.stages import Progress
+from openvoxel.reconstruct import stage
+from openvoxel.settings import BuildSettings, Settings
+from openvoxel.stages import MemoryCheckpoints, Progress
 
 
 def build(views, **settings):
-    return fuse(views, BuildSettings(**settings), torch.device("cpu"), Progress())
+    settings = Settings(build=BuildSettings(**settings))
+    return stage.build(views, settings, torch.device("cpu"), Progress(), MemoryCheckpoints())
 
 
 def test_a_new_view_shows_the_true_depth_and_colour(tabletop, fused):
@@ -52,11 +53,6 @@ def test_the_voxel_size_follows_the_pixels_and_yields_to_the_limit(views):
     assert 2_000 < len(build(views, max_voxels=10_000)) < 20_000
     with pytest.raises(CaptureError, match=r"Raise build\.voxel_size"):
         build(views, voxel_size=1e-3, max_voxels=10_000)
-
-
-def test_a_capture_without_depth_says_so(views):
-    with pytest.raises(CaptureError, match="no depth"):
-        build([replace(view, depth_path=None) for view in views])
 
 
 def test_empty_depth_maps_add_nothing(views, tmp_path):

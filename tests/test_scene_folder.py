@@ -8,21 +8,13 @@ import shutil
 import pytest
 from doubles import ColourDescriber, Interrupted, Models, TrueSegmenter
 from PIL import Image
+from textured import Notes
 
 from openvoxel.captioning import stage as captioning
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.scene import pipeline
 from openvoxel.scene.folder import STAGES, SceneFolder, writing
 from openvoxel.scene.scene import Scene
-from openvoxel.stages import Progress
-
-
-class Notes(Progress):
-    def __init__(self):
-        self.heard = []
-
-    def note(self, message):
-        self.heard.append(message)
 
 
 @pytest.fixture

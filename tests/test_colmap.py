@@ -1,0 +1,142 @@
+"""COLMAP projects and lenses, against pycolmap's own projection and OpenCV's."""
+
+import shutil
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from textured import Notes, around, colmap_model, save
+
+from openvoxel.capture.layouts import read_capture
+from openvoxel.errors import CaptureError
+from openvoxel.geometry.colmap_library import pycolmap
+from openvoxel.geometry.lens import Lens
+from openvoxel.scene import stored_views
+from openvoxel.settings import Settings
+
+MODELS = [name for name in pycolmap().CameraModelId.__members__ if name != "INVALID"]
+
+
+def write(folder, model, where="sparse/0", photos="images", text=False):
+    (folder / where).mkdir(parents=True)
+    (model.write_text if text else model.write_binary)(folder / where)
+    for image in model.images.values():
+        save(folder / photos / image.name, np.zeros((150, 200, 3), np.uint8))
+    return folder
+
+
+def read(folder, notes=None, **changes):
+    return read_capture(folder, Settings().changed(changes), notes or Notes())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_camera_model_puts_points_where_colmap_saw_them(tmp_path, name):
+    camera = pycolmap().Camera.create_from_model_name(1, name, 300, 400, 300)
+    parameters = camera.params.copy()
+    parameters[camera.extra_params_idxs()] += 0.04
+    model = colmap_model(name, parameters)
+    views = read(write(tmp_path, model))
+    for view, stored in zip(
+        views, stored_views.from_json(stored_views.to_json(views, tmp_path), tmp_path), strict=True
+    ):
+        seen = np.array(
+            [point.xy for point in model.find_image_with_name(view.name).get_observation_points2D()]
+        )
+        assert len(seen) > 10
+        np.testing.assert_allclose(stored.camera.project(view.landmarks)[0], seen / 2, atol=1e-6)
+    camera = views[0].camera.resized(400, 300)
+    pixels, depth = camera.project(camera.unproject(np.full((300, 400), 3.0))[5:-5, 5:-5])
+    np.testing.assert_allclose(
+        pixels, np.indices((300, 400))[::-1].transpose(1, 2, 0)[5:-5, 5:-5] + 0.5, atol=0.03
+    )
+    np.testing.assert_allclose(depth, 3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"text": True},
+        {"where": "sparse"},
+        {"where": "colmap/sparse/0"},
+        {"photos": "images_2"},
+        {"photos": "."},
+    ],
+)
+def test_layouts_give_the_same_views(tmp_path, layout):
+    model = colmap_model(cameras=2)
+    model.cameras[2].focal_length = 500
+    usual, other = read(write(tmp_path / "a", model)), read(write(tmp_path / "b", model, **layout))
+    assert [view.camera.fx for view in other] == [150] * 4 + [250] * 4
+    for first, second in zip(usual, other, strict=True):
+        assert first.name == second.name
+        np.testing.assert_allclose(first.camera.world_from_cam, second.camera.world_from_cam, atol=1e-9)
+
+
+def test_the_largest_model_is_used_and_unplaced_photos_are_named(tmp_path):
+    write(tmp_path, colmap_model())
+    write(tmp_path, colmap_model(cameras=2), "sparse/1")
+    save(tmp_path / "images/lost.jpg", np.zeros((150, 200, 3), np.uint8))
+    (tmp_path / "images/._lost.jpg").write_bytes(b"from macOS")
+    assert len(read(tmp_path, notes := Notes())) == 8
+    assert notes.heard[-1] == "Left out 1 photos that COLMAP did not place: lost.jpg."
+
+
+def test_holding_out_drops_the_points_that_needed_those_photos(tmp_path):
+    model = colmap_model()
+    first, second, third, _ = sorted(model.images.values(), key=lambda image: image.name)
+    point = next(id_ for id_, point in model.points3D.items() if point.track.length() == 4)
+    for element in list(model.points3D[point].track.elements):
+        if element.image_id not in (first.image_id, second.image_id):
+            model.delete_observation(element.image_id, element.point2D_idx)
+    write(tmp_path, model)
+    whole, split = read(tmp_path), read(tmp_path, **{"capture.holdout": 4})
+    assert [view.held_out for view in split] == [True, False, False, False]
+    assert (
+        model.points3D[point].xyz in whole[1].landmarks
+        and model.points3D[point].xyz not in split[1].landmarks
+    )
+    assert len(split[2].landmarks) == third.num_points3D
+
+
+@pytest.mark.parametrize("file", ["cameras.bin", "images.bin", "points3D.bin"])
+def test_a_missing_model_file_is_named(tmp_path, file):
+    (write(tmp_path, colmap_model()) / "sparse/0" / file).unlink()
+    with pytest.raises(CaptureError, match=r"sparse/0 cannot be read as a COLMAP model"):
+        read(tmp_path)
+
+
+def test_missing_and_cropped_photos_are_named(tmp_path):
+    photo = read(write(tmp_path, colmap_model()))[1].photo_path
+    save(photo, np.zeros((150, 150, 3), np.uint8))
+    with pytest.raises(CaptureError, match=rf"{photo.name}: its photo is 150x150"):
+        read(tmp_path)
+    shutil.rmtree(tmp_path / "images")
+    with pytest.raises(CaptureError, match="Put the photos in"):
+        read(tmp_path)
+
+
+def test_rays_of_a_large_photo_agree_with_opencv():
+    coefficients = (-0.25, 0.08, 0.002, -0.001)
+    camera = replace(around(1, 4000)[0], world_from_cam=np.eye(4), lens=Lens("OPENCV", coefficients))
+    matrix = np.array([[camera.fx, 0, camera.cx - 0.5], [0, camera.fy, camera.cy - 0.5], [0, 0, 1]])
+    rays = camera.lens_rays()[::97, ::97].astype(float)
+    pixels = cv2.projectPoints(rays.reshape(-1, 3), np.zeros(3), np.zeros(3), matrix, np.array(coefficients))[
+        0
+    ]
+    np.testing.assert_allclose(pixels.reshape(-1, 2), 97 * np.argwhere(rays[..., 2])[:, ::-1], atol=0.05)
+
+
+def test_a_point_far_to_the_side_does_not_fold_into_the_picture():
+    camera = replace(around(1, 200)[0], world_from_cam=np.eye(4), lens=Lens("SIMPLE_RADIAL", (-0.1,)))
+    assert camera.contains(camera.project(np.array([[0.2, 0, 1], [3.1, 0, 1], [0, 0, -1]]))[0]).tolist() == [
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("arguments", [("ZOOM",), ("OPENCV", (0.1,)), ("SIMPLE_RADIAL", (np.nan,))])
+def test_a_wrong_lens_is_refused(arguments):
+    with pytest.raises(ValueError, match=arguments[0]):
+        Lens(*arguments)

@@ -1,0 +1,133 @@
+"""The four scan layouts, written as their makers do, must put the table where it is."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from textured import TABLETOP, Notes, around, save, save_depth
+
+from openvoxel.capture.layouts import read_capture
+from openvoxel.errors import CaptureError
+from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.lens import Lens
+from openvoxel.settings import Settings
+
+POSES = [camera.world_from_cam for camera in around(3, 64, turns=0.1)]
+
+
+def shifted(pose, right):
+    return pose + np.outer(pose[:, 0], [0, 0, 0, right])
+
+
+def save_photo(path, camera):
+    save(path, (TABLETOP.shoot(camera).color * 255).astype(np.uint8))
+
+
+def save_matrix(path, matrix):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(path, matrix, delimiter="\t", newline="\r\n")
+
+
+def scannet(folder):
+    save_matrix(
+        folder / "intrinsic/intrinsic_color.txt", [[1170, 0, 646, 0], [0, 1168, 490, 0], *np.eye(4)[2:]]
+    )
+    save_matrix(
+        folder / "intrinsic/intrinsic_depth.txt", [[571, 0, 319.5, 0], [0, 571, 239.5, 0], *np.eye(4)[2:]]
+    )
+    save_matrix(folder / "intrinsic/extrinsic_color.txt", np.eye(4))
+    save_matrix(folder / "intrinsic/extrinsic_depth.txt", shifted(np.eye(4), 0.04))
+    cameras = [Camera(1296, 968, 1170, 1168, 646.5, 490.5, pose).resized(320, 240) for pose in POSES]
+    for number, camera in zip((0, 20, 100), cameras, strict=True):
+        save_photo(folder / f"color/{number}.jpg", camera)
+        sensor = Camera(640, 480, 571, 571, 320, 240, shifted(camera.world_from_cam, 0.04))
+        save_depth(folder / f"depth/{number}.png", sensor, 1000)
+        save_matrix(folder / f"pose/{number}.txt", camera.world_from_cam)
+    return cameras
+
+
+def replica(folder):
+    cameras = [Camera(1200, 680, 600, 600, 600, 340, pose).resized(600, 340) for pose in POSES]
+    for number, camera in enumerate(cameras):
+        save_photo(folder / f"results/frame{number:06}.jpg", camera)
+        save_depth(folder / f"results/depth{number:06}.png", camera, 6553.5)
+    save_matrix(folder / "traj.txt", np.reshape(POSES, (-1, 16)))
+    return cameras
+
+
+def seven_scenes(folder):
+    cameras = [Camera(640, 480, 525, 525, 320, 240, shifted(pose, 0.026)) for pose in POSES]
+    for stem, pose, camera in zip(
+        ["seq-01/frame-000000", "seq-01/frame-000001", "seq-02/frame-000000"], POSES, cameras, strict=True
+    ):
+        save_photo(folder / f"{stem}.color.png", camera)
+        save_depth(
+            folder / f"{stem}.depth.png", Camera(640, 480, 585, 585, 320, 240, pose), 1000, unknown=65535
+        )
+        save_matrix(folder / f"{stem}.pose.txt", pose)
+    (folder / "TestSplit.txt").write_text("sequence2\r\n")
+    return cameras
+
+
+def tum(folder):
+    """The camera slides right at a metre a second, and depth comes 30 ms after colour."""
+    lens = Lens("FULL_OPENCV", (0.2624, -0.9531, -0.0054, 0.0026, 1.1633, 0, 0, 0))
+    cameras = [Camera(640, 480, 517.3, 516.5, 319.1, 255.8, pose, lens) for pose in POSES]
+    lists = {name: ["# file: 'rgbd_dataset_freiburg1_x.bag'"] for name in ("rgb", "depth", "groundtruth")}
+    for second, camera in enumerate(cameras, 1305031100):
+        pose = camera.world_from_cam
+        save_photo(folder / f"rgb/{second}.0.png", camera)
+        save_depth(
+            folder / f"depth/{second}.03.png", replace(camera, world_from_cam=shifted(pose, 0.03)), 5000
+        )
+        lists["rgb"].append(f"{second}.0 rgb/{second}.0.png")
+        lists["depth"].append(f"{second}.03 depth/{second}.03.png")
+        for late in (-0.01, 0.05):
+            row = [second + late, *shifted(pose, late)[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()]
+            lists["groundtruth"].append(" ".join(map(str, row)))
+    for name, lines in lists.items():
+        (folder / f"{name}.txt").write_text("\n".join(lines), "utf-8-sig")
+    return cameras
+
+
+@pytest.mark.parametrize("write", [scannet, replica, seven_scenes, tum])
+def test_both_cameras_are_where_they_were(tmp_path, write):
+    cameras, views = write(tmp_path), read_capture(tmp_path, Settings(), Notes())
+    assert [view.held_out for view in views] == [False, False, write is seven_scenes]
+    for view, camera in zip(views, cameras, strict=True):
+        np.testing.assert_allclose(view.camera.rays(), camera.rays(), atol=1e-5)
+        np.testing.assert_allclose(view.camera.position, camera.position, atol=1e-5)
+    depth = views[1].depth()
+    truth = TABLETOP.shoot(depth.camera).depth
+    assert np.quantile(np.abs(depth.values - truth)[depth.values > 0], 0.95) < 0.004
+    assert np.mean((depth.values > 0) == (truth > 0)) > 0.9
+
+
+@pytest.mark.parametrize("word", ["-inf", "-1.#INF"])
+def test_untracked_frames_are_left_out_and_named(tmp_path, word):
+    scannet(tmp_path)
+    (tmp_path / "pose/20.txt").write_text(f"{word} " * 16)
+    assert [view.name for view in read_capture(tmp_path, Settings(), notes := Notes())] == [
+        "0.jpg",
+        "100.jpg",
+    ]
+    assert notes.heard == ["Left out 1 frames without a pose: 20.jpg."]
+
+
+@pytest.mark.parametrize(
+    ("write", "file", "content", "cause"),
+    [
+        (scannet, "pose/20.txt", "1 2 3", r"20\.txt cannot be used"),
+        (scannet, "intrinsic/intrinsic_depth.txt", None, r"intrinsic_depth\.txt cannot be read"),
+        (replica, "traj.txt", "1 0 0 0 0 1 0 0 0 0 1 0 0 0 0 1", "no line for frame000001"),
+        (tum, "groundtruth.txt", None, r"groundtruth\.txt cannot be read"),
+        (tum, "groundtruth.txt", "# nothing", r"groundtruth\.txt cannot be used"),
+        (tum, "rgb.txt", "1305031100.0 rgb/1305031100.0.png", "which camera"),
+    ],
+)
+def test_faults_name_the_file(tmp_path, write, file, content, cause):
+    write(folder := tmp_path / "scan")
+    (folder / file).unlink() if content is None else (folder / file).write_text(content)
+    with pytest.raises(CaptureError, match=cause):
+        read_capture(folder, Settings(), Notes())
