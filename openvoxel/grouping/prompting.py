@@ -5,6 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
+from openvoxel.grouping.hunches import Hunches
 from openvoxel.models.roles import Proposal, SegmentedPhoto
 from openvoxel.settings import GroupSettings
 
@@ -40,6 +41,7 @@ def prompt_adaptively(
     areas = np.bincount(known.ravel())
     done = ~solid
     kept: list[Proposal] = []
+    hunches = Hunches(photo)
     for spent in range(0, settings.max_prompts, PROMPTS_A_ROUND):
         radius = interior_distance(np.where(done, -1, known)) * ~done
         priority = urgency * np.tanh(radius / (AMPLE_RADIUS * side)) * (radius >= least_radius)
@@ -48,6 +50,7 @@ def prompt_adaptively(
             break
         for nested in photo.propose(points):
             good = _acceptable(nested, settings)
+            good += _acceptable(hunches.confirmed(nested, good), settings)
             kept += good
             if good:
                 mask = max(good, key=lambda proposal: proposal.score).mask

@@ -23,6 +23,10 @@ class SegmentedPhoto(Protocol):
         """The nested things that each of [P, 2] points may mean."""
         ...
 
+    def enclose(self, box: np.ndarray) -> Proposal:
+        """The one thing that fills a box, given as its [2, 2] first and last pixel."""
+        ...
+
     def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:
         """One [H, W] mask from points in and off a thing, and [H, W] logits of a guess at it."""
         ...

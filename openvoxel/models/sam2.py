@@ -37,12 +37,12 @@ class _Photo:
     def propose(self, points: np.ndarray) -> list[list[Proposal]]:
         proposals = []
         for batch in self._in_model_frame(points).split(self._batch):
-            logits, scores = self._decode(input_points=batch[None, :, None])
-            sure, possible = ((logits > level).flatten(2).count_nonzero(dim=2) for level in (1, -1))
-            stabilities = sure / possible.clamp(min=1)
-            for nested in zip(self._masks(logits), scores.tolist(), stabilities.tolist(), strict=True):
-                proposals.append([Proposal(*values) for values in zip(*nested, strict=True)])
+            proposals += self._proposals(input_points=batch[None, :, None])
         return proposals
+
+    @torch.inference_mode()
+    def enclose(self, box: np.ndarray) -> Proposal:
+        return self._proposals(input_boxes=self._in_model_frame(box).view(1, 1, 4), multimask_output=False)[0][0]
 
     @torch.inference_mode()
     def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:
@@ -54,6 +54,15 @@ class _Photo:
             multimask_output=False,
         )
         return self._masks(logits)[0, 0]
+
+    def _proposals(self, **prompts: Any) -> list[list[Proposal]]:
+        logits, scores = self._decode(**prompts)
+        sure, possible = ((logits > level).flatten(2).count_nonzero(dim=2) for level in (1, -1))
+        stabilities = sure / possible.clamp(min=1)
+        return [
+            [Proposal(*values) for values in zip(*nested, strict=True)]
+            for nested in zip(self._masks(logits), scores.tolist(), stabilities.tolist(), strict=True)
+        ]
 
     def _in_model_frame(self, points: np.ndarray) -> Tensor:
         # The model itself adds the half pixel that leads from an index to a centre.

@@ -1,0 +1,62 @@
+"""Finds whole things of many parts, which a point alone does not.
+
+For a point on such a thing SAM 2 is sure of the part, and offers the whole as a rough mask that it scores
+low. Given that mask's box, it outlines a real thing cleanly and with confidence.
+"""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from openvoxel.models.roles import Proposal, SegmentedPhoto
+
+# Over the largest sure mask of the same point. A hunch of a few parts is as likely a few things side by side.
+MIN_GROWTH = 6.0
+MIN_CONNECTED = 0.9  # the share of a whole that is in one piece
+MIN_SCORE = 0.94
+MIN_STABILITY = 0.9
+MIN_IOU = 0.5  # between the hunch and what its box gives
+# Of the hunch's largest piece; smaller ones are specks that would stretch the box.
+MIN_PIECE = 0.1
+# Two boxes are the same if no side differs by more than this share of their size.
+SAME_BOX = 0.08
+
+
+class Hunches:
+    """Of one photo."""
+
+    def __init__(self, photo: SegmentedPhoto) -> None:
+        self._photo = photo
+        self._tried: list[tuple[np.ndarray, Proposal]] = []
+
+    def confirmed(self, nested: list[Proposal], sure: list[Proposal]) -> list[Proposal]:
+        """The whole that one point's ``nested`` masks hint at, if there is one."""
+        hunch = max((proposal.mask for proposal in nested), key=np.count_nonzero)
+        largest_sure = max((np.count_nonzero(proposal.mask) for proposal in sure), default=0)
+        if np.count_nonzero(hunch) <= MIN_GROWTH * largest_sure:
+            return []
+        whole = self._enclosed(_box(hunch))
+        agrees = np.count_nonzero(whole.mask & hunch) >= MIN_IOU * np.count_nonzero(whole.mask | hunch)
+        if not agrees or whole.score < MIN_SCORE or whole.stability < MIN_STABILITY:
+            return []
+        areas = _pieces(whole.mask)[:, 4]
+        return [whole] if areas.max() >= MIN_CONNECTED * areas.sum() else []
+
+    def _enclosed(self, box: np.ndarray) -> Proposal:
+        for tried, whole in self._tried:
+            if (np.abs(tried - box) <= SAME_BOX * (box[1] - box[0])).all():
+                return whole
+        self._tried.append((box, self._photo.enclose(box)))
+        return self._tried[-1][1]
+
+
+def _pieces(mask: np.ndarray) -> np.ndarray:
+    """A row of x, y, width, height and area for each."""
+    return cv2.connectedComponentsWithStats(mask.view(np.uint8))[2][1:]
+
+
+def _box(mask: np.ndarray) -> np.ndarray:
+    pieces = _pieces(mask)
+    pieces = pieces[pieces[:, 4] >= MIN_PIECE * pieces[:, 4].max()]
+    return np.array([pieces[:, :2].min(axis=0), (pieces[:, :2] + pieces[:, 2:4]).max(axis=0) - 1])
