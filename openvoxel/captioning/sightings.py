@@ -29,6 +29,11 @@ UNCONFIRMED_VALUE = 0.15
 ALIKE_RADIANS = 0.15
 MARGIN = 0.08
 GREY = 128
+# A backdrop is a large surface whose box shows much else, and the models would describe that instead.
+# It has a bare square of this share of the picture's shorter side.
+BACKDROP_AREA = 0.1
+BACKDROP_FILL = 0.75
+BARE_SIDE = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,15 @@ class Cutout:
 
     picture: np.ndarray  # [H, W, 3] uint8
     mask: np.ndarray  # [H, W] uint8 coverage
+    bare: np.ndarray | None  # of a backdrop, the largest square with nothing on it
+
+    def portrait(self) -> np.ndarray:
+        """The picture that is most of the group and least of other things."""
+        return self.picture if self.bare is None else self.bare
+
+    def evidence(self) -> list[np.ndarray]:
+        """Portraits say what a thing is; the isolated crop keeps it from taking on its neighbours' looks."""
+        return [self.portrait(), self.isolated()]
 
     def isolated(self) -> np.ndarray:
         """On plain grey."""
@@ -131,4 +145,16 @@ def _cut(photo: np.ndarray, mask: np.ndarray) -> Cutout:
             image.resize((size[0], size[1]), Image.Resampling.BICUBIC, (left, top, right, bottom))
         )
 
-    return Cutout(framed(photo), framed(cv2.dilate(mask.astype(np.uint8) * 255, np.ones((3, 3), np.uint8))))
+    is_backdrop = BACKDROP_AREA * mask.size <= mask.sum() < BACKDROP_FILL * width * height
+    coverage = cv2.dilate(mask.astype(np.uint8) * 255, np.ones((3, 3), np.uint8))
+    return Cutout(framed(photo), framed(coverage), _bare_square(photo, coverage) if is_backdrop else None)
+
+
+def _bare_square(photo: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
+    room = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_C, 3)[1:-1, 1:-1]
+    if 2 * room.max() < BARE_SIDE * min(mask.shape):
+        return None
+    middle, reach = np.array(np.unravel_index(room.argmax(), room.shape)), room.max() - 1
+    scale = np.divide(photo.shape[:2], mask.shape)
+    (top, left), (bottom, right) = (np.array([middle - reach, middle + reach]) * scale).astype(int)
+    return cv2.resize(photo[top:bottom, left:right], (CUTOUT_SIZE, CUTOUT_SIZE), interpolation=cv2.INTER_AREA)

@@ -99,12 +99,11 @@ def _extents(model: VoxelModel, groups: Groups) -> list[tuple[np.ndarray, Box, i
 
 
 def _look_at(cutouts: list[list[Cutout]], models: CaptionModels) -> dict[str, np.ndarray]:
-    # Plain crops say what a thing is; the isolated ones keep it from taking on its neighbours' looks.
-    crops = [[crop for cutout in views for crop in (cutout.picture, cutout.isolated())] for views in cutouts]
+    crops = [[crop for cutout in views for crop in cutout.evidence()] for views in cutouts]
     embeddings = np.array([models.image_embedder.embed_images(pictures).mean(axis=0) for pictures in crops])
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
     wordings = describe(
-        models.describer, models.image_embedder, [views[0].picture for views in cutouts], embeddings
+        models.describer, models.image_embedder, [views[0].portrait() for views in cutouts], embeddings
     )
     return {"wordings": np.frombuffer(_WORDINGS.dump_json(wordings), np.uint8), "pictures": embeddings}
 

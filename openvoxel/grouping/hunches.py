@@ -11,7 +11,7 @@ import numpy as np
 
 from openvoxel.models.roles import Proposal, SegmentedPhoto
 
-# Over the largest sure mask of the same point. A hunch of a few parts is as likely a few things side by side.
+# Over the largest sure mask of the same point. A few parts are as likely a few things in a row.
 MIN_GROWTH = 6.0
 MIN_CONNECTED = 0.9  # the share of a whole that is in one piece
 MIN_SCORE = 0.94

@@ -42,7 +42,9 @@ class _Photo:
 
     @torch.inference_mode()
     def enclose(self, box: np.ndarray) -> Proposal:
-        return self._proposals(input_boxes=self._in_model_frame(box).view(1, 1, 4), multimask_output=False)[0][0]
+        return self._proposals(input_boxes=self._in_model_frame(box).view(1, 1, 4), multimask_output=False)[
+            0
+        ][0]
 
     @torch.inference_mode()
     def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:

@@ -21,10 +21,13 @@ CANDIDATES = 4
 CAPTION_WEIGHT = 0.03
 # Of two objects that fit about equally, the user means the one in the picture.
 VISIBLE_BONUS = 0.01
+# And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
+SIZE_BONUS = 0.003
 # A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well,
-# or if masks nearly always did and it is the smaller: a cap or a leg does not look like its whole.
+# or if masks nearly always did and it is not far larger: a cap or a leg does not look like its whole.
 SOMETIMES = 0.2
 NEARLY_ALWAYS = 0.7
+MAX_GROWTH = 3
 PIECE_MARGIN = 0.25  # of the best score's lead over the median
 
 
@@ -66,9 +69,11 @@ class Retriever:
     def find(self, text: str, visible_ids: np.ndarray | None = None) -> tuple[list[Match], list[Match]]:
         """The answer, which may be empty, and the next best objects."""
         scores = self._scores(text)
-        good_enough = self._settings.always_answer | (scores >= self._settings.min_score)
+        standing = scores + SIZE_BONUS * np.log(self._sizes)
+        matches = self._settings.always_answer | (scores >= self._settings.min_score)
+        good_enough = standing >= standing[matches].min(initial=np.inf)
         bonus = 0 if visible_ids is None else VISIBLE_BONUS * np.isin(self._ids, visible_ids)
-        ranked = np.lexsort((-(scores + bonus), ~good_enough)).tolist()
+        ranked = np.lexsort((-(standing + bonus), ~good_enough)).tolist()
         answer = self._pieces(ranked[0], scores) if good_enough.any() else []
         others = [[row] for row in ranked if row not in answer][:CANDIDATES]
 
@@ -89,7 +94,9 @@ class Retriever:
         for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
             for row, share in self._links[piece]:
                 alike = share >= SOMETIMES and scores[row] >= least
-                attached = share >= NEARLY_ALWAYS and self._sizes[row] <= self._sizes[pieces].sum()
+                attached = (
+                    share >= NEARLY_ALWAYS and self._sizes[row] <= MAX_GROWTH * self._sizes[pieces].sum()
+                )
                 if row not in pieces and (alike or attached):
                     pieces.append(row)
         return pieces
