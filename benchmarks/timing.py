@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -26,6 +29,17 @@ def seconds(work: Callable[[], object]) -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - start
+
+
+def measured(name: str, command: Sequence[object]) -> float:
+    """Runs a program, prints its time and peak memory, and returns the seconds."""
+    start = time.perf_counter()
+    _, status, usage = os.wait4(subprocess.Popen(list(map(str, command))).pid, 0)
+    taken, peak = time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if status:
+        raise SystemExit(f"{name} failed")
+    print(f"{name}: {taken:.0f} s, at most {peak / 1e9:.1f} GB", flush=True)
+    return taken
 
 
 def median_milliseconds(

@@ -6,7 +6,6 @@ python benchmarks/whole_run.py CAPTURE NEW_SCENE_FOLDER     (the capture holds q
 from __future__ import annotations
 
 import argparse
-import resource
 import subprocess
 import sys
 from functools import partial
@@ -14,7 +13,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from captures import posed_views
-from timing import machine, seconds
+from timing import machine, measured, seconds
 
 import openvoxel
 from openvoxel.capture.views import View
@@ -52,11 +51,7 @@ def main() -> None:
     print(f"{machine()}, {choose_dtype(choose_device('auto'))}", flush=True)
 
     command = [sys.executable, "-m", "openvoxel"]
-    run = seconds(
-        lambda: subprocess.run([*command, "run", arguments.capture, "-s", arguments.scene], check=True)
-    )
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"whole run: {run:.0f} s, at most {peak / 1e9:.1f} GB", flush=True)
+    run = measured("whole run", [*command, "run", arguments.capture, "-s", arguments.scene])
     query_file = arguments.capture / "queries.json"
     subprocess.run([*command, "eval", query_file, "-s", arguments.scene], check=True)
 

@@ -137,7 +137,7 @@ def test_views_are_found_by_name(tmp_path):
         ({"frame": {"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}}, "rotation"),
         ({"frame": {"transform_matrix": np.full((4, 4), np.inf).tolist()}}, "finite"),
         ({"frame": {"file_path": "a.png"}}, "two frames"),
-        ({"fl_x": None}, "no intrinsics"),
+        ({"fl_x": None, "fl_y": None}, "no intrinsics"),
         ({"fl_x": "wide"}, "fl_x"),
         ({"k4": 0.1}, "Set `camera_model`"),
         ({"camera_model": "FISHEYE624"}, "not known"),

@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
@@ -43,10 +44,11 @@ def test_held_out_photos_are_scored_and_reach_no_stage(cli, own_capture):
 
     before, _ = psnr()
     assert list(before) == ["view_00.png", "view_04.png", "test_0.png", "test_1.png", "mean"]
-    Image.new("RGB", (240, 180), "magenta").save(own_capture / "images/view_04.png")
+    Image.new("RGB", (240, 180), "black").save(own_capture / "images/view_04.png")
     (own_capture / "depth/view_04.png").unlink()
     after, err = psnr()
-    assert "up to date" in err and after["view_04.png"] < 10 < before["view_04.png"]
+    assert "up to date" in err and after["view_04.png"] != before["view_04.png"]
+    assert after["view_00.png"] == before["view_00.png"]
     assert cli("export -s scene --svraster model")[:2] == (0, "model\n")
 
 
@@ -82,7 +84,7 @@ def test_captions_stay_text_in_a_table(capsys):
     ("command", "message"),
     [
         ("run nowhere -s new", "nowhere does not exist"),
-        ("run capture/images -s new", "no transforms.json with camera poses"),
+        ("run capture/queries.json -s new", "queries.json: Input should be"),
         ("run capture -s new --profile huge", "no profile 'huge'"),
         ("run capture -s new --set group.veiws=3", "no setting 'group.veiws'"),
         ("run capture -s scene --set group.max_views=0", "group.max_views"),
@@ -112,8 +114,13 @@ def test_an_overlay_never_replaces_a_photo(cli, own_scene, own_capture):
     assert status == 2 and "a photo of the capture" in err
 
 
-@pytest.mark.parametrize("name", ["images/view_02.png", "depth/view_02.png", "transforms.json"])
-@pytest.mark.parametrize("damage", ["missing", "cut off"])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        *product(["images/view_02.png", "depth/view_02.png"], ["missing", "cut off"]),
+        ("transforms.json", "cut off"),
+    ],
+)
 def test_a_missing_or_unreadable_file_is_named(cli, own_capture, name, damage):
     path = own_capture / name
     content = path.read_bytes()

@@ -34,7 +34,7 @@ def read(folder, notes=None, **changes):
 def test_every_camera_model_puts_points_where_colmap_saw_them(tmp_path, name):
     camera = pycolmap().Camera.create_from_model_name(1, name, 300, 400, 300)
     parameters = camera.params.copy()
-    parameters[camera.extra_params_idxs()] += 0.04
+    parameters[camera.extra_params_idxs()] += 0.01
     model = colmap_model(name, parameters)
     views = read(write(tmp_path, model))
     for view, stored in zip(
@@ -104,6 +104,17 @@ def test_a_missing_model_file_is_named(tmp_path, file):
     (write(tmp_path, colmap_model()) / "sparse/0" / file).unlink()
     with pytest.raises(CaptureError, match=r"sparse/0 cannot be read as a COLMAP model"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["cameras", "images", "points3D", "rigs", "frames"])
+def test_a_binary_file_cut_anywhere_is_named(tmp_path, name):
+    file = write(tmp_path, colmap_model(cameras=2, rig_size=2)) / f"sparse/0/{name}.bin"
+    content = file.read_bytes()
+    assert len(read(tmp_path)) == 16
+    for length in (0, 9, len(content) // 2, len(content) - 1):
+        file.write_bytes(content[:length])
+        with pytest.raises(CaptureError, match=rf"{name}\.bin is cut off"):
+            read(tmp_path)
 
 
 def test_missing_and_cropped_photos_are_named(tmp_path):

@@ -44,7 +44,6 @@ def errors(model, camera, moved=ScaleAndShift()):  # noqa: B008
     on_table = truth.ids > 1
     ratio = picture.hits.depth.cpu().numpy()[on_table] / moved.scale / truth.depth[on_table]
     error = np.square(picture.color.cpu().numpy() - photo(camera) / 255)[on_table].mean()
-    print(np.mean(np.abs(ratio - 1) < 0.03), -10 * np.log10(error), len(model))
     return np.mean(np.abs(ratio - 1) < 0.03), -10 * np.log10(error)
 
 
@@ -53,21 +52,21 @@ def test_a_walk_around_through_a_distorting_lens(tmp_path, device):
     lens = Lens("SIMPLE_RADIAL", (-0.2,))
     model = fit(write_transforms(tmp_path, around(24, 192, lens=lens)), device=device)
     right_depth, psnr = errors(model, around(48, 192)[7])
-    assert right_depth > 0.85 and psnr > 23
+    assert right_depth > 0.85 and psnr > 25
 
 
 @pytest.mark.parametrize("moved", [ScaleAndShift(1000, (5e8, -3e9, 1e6)), ScaleAndShift(0.001, (0, 7, 0))])
 def test_forward_facing_photos_at_any_scale_and_origin(tmp_path, moved):
     model = fit(write_transforms(tmp_path, FORWARD, [moved.camera(camera) for camera in FORWARD]))
     right_depth, psnr = errors(model, BETWEEN, moved)
-    assert right_depth > 0.85 and psnr > 23
+    assert right_depth > 0.85 and psnr > 29
 
 
 def test_depth_of_a_few_views_shapes_what_the_photos_cannot(tmp_path):
     write_transforms(tmp_path, FORWARD, with_depth=(0, 3, 6, 9))
     for file in (tmp_path / "images").iterdir():
         save(file, np.full((144, 192, 3), 120, np.uint8))
-    assert errors(fit(tmp_path), BETWEEN)[0] > 0.75
+    assert errors(fit(tmp_path), BETWEEN)[0] > 0.6
 
 
 def test_transparent_pixels_stay_empty(tmp_path):

@@ -12,6 +12,7 @@ from openvoxel.evaluation.scoring import best_overlap
 from openvoxel.grouping import masks
 from openvoxel.grouping.consensus import Togetherness
 from openvoxel.grouping.fields import VOTES_A_VOXEL, CentroidField, VoteField, project
+from openvoxel.grouping.hunches import Hunches
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import without_strays
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
@@ -179,3 +180,37 @@ def test_no_masks_at_all_is_a_clear_error(tabletop, capture, views, fused, field
             TrueSegmenter(tabletop, capture, unsure_of=range(99)),
             GroupSettings(field=field),
         )
+
+
+class Toy:
+    """Any point gives a sure speck of ``side`` pixels and an unsure ``hunch``; its box gives ``boxed``."""
+
+    def __init__(self, hunch, boxed, side=3):
+        self.hunch, self.boxed, self.side, self.boxes = hunch, boxed, side, []
+
+    def nested(self):
+        part = np.zeros_like(self.hunch)
+        part[10 : 10 + self.side, 10 : 10 + self.side] = True
+        return [Proposal(part, 0.9, 0.95), Proposal(self.hunch, 0.1, 0.5)]
+
+    def enclose(self, box):
+        self.boxes.append(box.tolist())
+        return self.boxed
+
+
+def test_a_hunch_is_kept_only_if_its_box_shows_one_thing_of_many_parts():
+    square = np.zeros((60, 60), bool)
+    square[10:40, 10:40] = True
+    specked, halves = square.copy(), square.copy()
+    specked[55, 55], halves[:, 24:26] = True, False
+
+    def found(toy):
+        hunches, nested = Hunches(toy), toy.nested()
+        return [len(hunches.confirmed(nested, nested[:1])) for _ in range(2)]
+
+    assert found(toy := Toy(specked, Proposal(square, 0.97, 0.95))) == [1, 1]
+    assert toy.boxes == [[[10, 10], [39, 39]]]
+    assert found(Toy(square, Proposal(square, 0.97, 0.95), side=15)) == [0, 0]
+    assert found(Toy(square, Proposal(square, 0.8, 0.95))) == [0, 0]
+    assert found(Toy(square, Proposal(halves, 0.97, 0.95))) == [0, 0]
+    assert found(Toy(square, Proposal(~square, 0.97, 0.95))) == [0, 0]

@@ -5,6 +5,7 @@ import pytest
 from doubles import ColourEmbedder
 
 from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.captioning.sightings import _cut
 from openvoxel.captioning.wording import canonical, category_of, describe
 from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Box
@@ -100,6 +101,18 @@ def test_pieces_come_back_together_and_neighbours_do_not():
     sizes = [10, 10, 10, 10, 10, 2, 500, 10, 10]
     assert found(retriever(looks, links, sizes=sizes), "red") == [[1, 2, 3, 6]]
     assert found(retriever(looks, links, sizes=sizes, join_pieces=False), "red") == [[1]]
+
+
+def test_a_thing_wins_over_a_scrap_that_looks_the_same_and_takes_its_like_sized_pieces():
+    scene = retriever(["red", "red", "blue", "grey", "grey"], [(2, 3, 0.8)], sizes=[20, 900, 2000, 10, 10])
+    assert found(scene, "red") == [[2, 3]]
+
+
+def test_a_backdrop_is_shown_by_a_patch_with_nothing_on_it():
+    photo, thing = np.full((300, 400, 3), 90, np.uint8), np.zeros((150, 200), bool)
+    photo[60:260, 160:390], thing[30:130, 80:195] = 255, True
+    assert (_cut(photo, ~thing).portrait() == 90).all()
+    assert _cut(photo, thing).bare is None
 
 
 def test_nothing_matches_unless_an_answer_is_demanded():

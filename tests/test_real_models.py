@@ -50,6 +50,8 @@ def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, m
     middles = np.array([np.argwhere(mask).mean(axis=0)[::-1] for mask in (ball, apple)])
     for truth, nested in zip((ball, apple), prepared.propose(middles), strict=True):
         assert max(mask_iou(proposal.mask, truth) for proposal in nested) > 85
+    corners = np.argwhere(ball)[:, ::-1]
+    assert mask_iou(prepared.enclose(np.array([corners.min(axis=0), corners.max(axis=0)])).mask, ball) > 85
     piece = ball & (np.arange(240)[:, None] < middles[0, 1] + 15)
     assert mask_iou(prepared.refine(middles[:1], middles[1:], 20.0 * piece - 20.0 * apple), ball) > 75
 

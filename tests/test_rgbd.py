@@ -108,7 +108,8 @@ def test_both_cameras_are_where_they_were(tmp_path, write):
 def test_untracked_frames_are_left_out_and_named(tmp_path, word):
     scannet(tmp_path)
     (tmp_path / "pose/20.txt").write_text(f"{word} " * 16)
-    assert [view.name for view in read_capture(tmp_path, Settings(), notes := Notes())] == [
+    views = read_capture(tmp_path, Settings(), notes := Notes())
+    assert [view.name for view in views] == [
         "0.jpg",
         "100.jpg",
     ]

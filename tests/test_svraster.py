@@ -171,6 +171,21 @@ def test_a_model_of_other_cameras_is_refused(tmp_path, finished, own_capture):
         )
 
 
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_an_export_looks_the_same_at_any_scale(tmp_path, fused, views, scale):
+    world = fused.model.space.world_from_scene
+    moved = ScaleAndShift(scale * world.scale, tuple(scale * np.array(world.shift)))
+    model = replace(fused.model, space=fused.model.space.model_copy(update={"world_from_scene": moved}))
+    with svraster.checkpoint_path(write(tmp_path, {})).open("wb") as file:
+        svraster.write_checkpoint(model, file)
+    (tmp_path / "config.yaml").write_text(svraster.config_text(model, ""))
+    read = svraster.read_model(tmp_path)
+    read = replace(read, space=read.space.model_copy(update={"near": 0.02 * scale}))
+    camera = ScaleAndShift(scale).camera(views[0].camera)
+    before, after = (Rasterizer(each).render(camera).color for each in (model, read))
+    assert -10 * (before - after).square().mean().log10() > 35
+
+
 def test_a_scene_too_far_out_for_float32_is_not_exported(tmp_path):
     model = three_voxels(world_from_scene=ScaleAndShift(0.01, (4_000_000.1, 0, 0)))
     with (tmp_path / "far.pt").open("wb") as file, pytest.raises(SceneError, match="near the origin"):

@@ -77,12 +77,13 @@ def write_transforms(folder, cameras, poses=None, with_depth=()):
     return folder
 
 
-def colmap_model(model="SIMPLE_RADIAL", parameters=(300, 200, 150, 0.05), cameras=1):
+def colmap_model(model="SIMPLE_RADIAL", parameters=(300, 200, 150, 0.05), cameras=1, rig_size=1):
     """pycolmap's own generated scene, at 400x300."""
     library = pycolmap()
     library.set_random_seed(0)
     options = library.SyntheticDatasetOptions(
         num_rigs=cameras,
+        num_cameras_per_rig=rig_size,
         num_frames_per_rig=4,
         num_points3D=60,
         camera_width=400,

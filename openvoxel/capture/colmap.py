@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from natsort import natsorted
 
+from openvoxel.capture.colmap_binary import check_whole
 from openvoxel.capture.files import PHOTO_SUFFIXES, files_in, note_left_out
 from openvoxel.capture.images import image_size
 from openvoxel.capture.views import View, on_photo, short_names
@@ -22,13 +23,8 @@ PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
 
 
 def read(capture: Path, progress: Progress) -> list[View] | None:
-    folders = sorted(
-        {
-            file.parent
-            for name in MODEL_FOLDERS
-            for file in files_in(capture, (".bin", ".txt"), f"{name}/cameras.*")
-        }
-    )
+    files = [file for name in MODEL_FOLDERS for file in files_in(capture, (".bin", ".txt"), f"{name}/*")]
+    folders = sorted({file.parent for file in files if file.stem in ("cameras", "images", "points3D")})
     if not folders:
         return None
     folder, model = max(
@@ -80,8 +76,9 @@ def landmarks_of(image: Any, model: Any) -> np.ndarray:
 
 def _load(folder: Path) -> Any:
     try:
+        check_whole(folder)
         return pycolmap().Reconstruction(folder)
-    except (ValueError, IndexError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, IndexError, RuntimeError, MemoryError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise CaptureError(
             f"{folder} cannot be read as a COLMAP model ({reason}). Export it again with its cameras, images "

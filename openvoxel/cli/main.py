@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 import typer
@@ -28,6 +29,9 @@ app.command("settings")(making.list_settings)
 
 
 def main() -> None:
+    # A damaged video gets our one error, and not the decoder's remarks besides.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
     try:
         app(prog_name="openvoxel")
     except OpenVoxelError as error:

@@ -14,22 +14,30 @@ VIEWS = 8
 SIZE = 96
 # In pixels of that size. Broad shading is taken out, since any two rooms are bright at the top.
 SHADING_WIDTH = 6.0
-MIN_LIKENESS = 0.4
+MIN_COVERAGE = 0.02
+MIN_LIKENESS = 0.6
 
 
 def likeness(rasterizer: Rasterizer, views: Sequence[View]) -> float:
     """The median correlation between the detail of a rendering and of its photo: near 0 for another scene."""
-    scores = []
-    for index in evenly_spaced(len(views), VIEWS):
-        view = views[index].limited_to(SIZE)
-        rendered = rasterizer.render(view.camera.resized(2 * view.camera.width, 2 * view.camera.height))
-        picture = cv2.resize(rendered.color.cpu().numpy(), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        photo = view.photo(alpha=True).astype(np.float32) / 255
-        # The model may have been fitted on another background than our white.
-        first, second = (_detail(image * photo[..., 3:]) for image in (picture, photo[..., :3]))
-        scores.append((first * second).sum() / np.sqrt((first**2).sum() * (second**2).sum() + 1e-12))
-    return float(np.median(scores))
+    chosen = [views[index].limited_to(SIZE) for index in evenly_spaced(len(views), VIEWS)]
+    return float(np.median([_correlation(rasterizer, view) for view in chosen]))
 
 
-def _detail(image: np.ndarray) -> np.ndarray:
-    return image - cv2.GaussianBlur(image, (0, 0), SHADING_WIDTH)
+def _correlation(rasterizer: Rasterizer, view: View) -> float:
+    """Only where the model shows something: it may leave out the background."""
+    picture = rasterizer.render(view.camera.resized(2 * view.camera.width, 2 * view.camera.height))
+    color, solid = (
+        cv2.resize(image.float().cpu().numpy(), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        for image in (picture.color, picture.hits.solid)
+    )
+    shown = np.dstack([solid == 1] * 3).astype(np.float32)
+    if shown.mean() < MIN_COVERAGE:
+        return 0.0
+
+    def detail(image: np.ndarray) -> np.ndarray:
+        total, weight = (cv2.GaussianBlur(x, (0, 0), SHADING_WIDTH) for x in (image * shown, shown))
+        return (image - total / weight.clip(min=1e-6)) * shown
+
+    first, second = detail(color), detail(view.photo().astype(np.float32) / 255)
+    return float((first * second).sum() / np.sqrt((first**2).sum() * (second**2).sum() + 1e-12))

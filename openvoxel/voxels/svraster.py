@@ -16,8 +16,9 @@ from torch import Tensor
 
 from openvoxel.errors import CaptureError, SceneError, first_fault
 from openvoxel.geometry.box import as_point
-from openvoxel.voxels.model import KNEE, VoxelModel, VoxelSpace
+from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import check_leaves, grid_points
+from openvoxel.voxels.rescaling import rescaled_density
 
 CONFIG = "config.yaml"
 LAST_ITERATION = 20_000
@@ -154,17 +155,9 @@ def write_checkpoint(model: VoxelModel, file: IO[bytes]) -> None:
         "inside_extent": torch.tensor((space.inside_extent or space.extent) * scale, dtype=torch.float32),
         "octpath": model.paths[:, None],
         "octlevel": model.levels[:, None],
-        "_geo_grid_pts": _rescaled(model.density, space.density_scale / (DENSITY_SCALE * scale))[:, None],
+        "_geo_grid_pts": rescaled_density(model, space.density_scale / (DENSITY_SCALE * scale))[:, None],
         "_sh0": model.sh0,
         "_shs": model.shs,
         "quantized": False,
     }
     torch.save(state, file)
-
-
-def _rescaled(raw: Tensor, factor: float) -> Tensor:
-    """Raw densities that activate to ``factor`` times as much. Exact at the grid points, close between."""
-    if factor == 1:
-        return raw
-    log_density = torch.where(raw > KNEE, (raw / KNEE).log(), raw / KNEE - 1) + math.log(factor)
-    return KNEE * torch.where(log_density > 0, log_density.exp(), log_density + 1)
