@@ -22,7 +22,8 @@ from openvoxel.synthetic.tabletop import Tabletop
 from openvoxel.voxels import svraster
 from openvoxel.voxels.subdivision import subdivided
 
-RENDER = "import openvoxel, sys; print('pixels with an id:', (openvoxel.open(sys.argv[1]).render('test_0').ids > 0).mean())"
+RENDER = """import openvoxel, sys
+print("share of pixels with an id:", (openvoxel.open(sys.argv[1]).render("test_0").ids > 0).mean())"""
 
 
 def generate(folder: Path, voxels: int) -> None:

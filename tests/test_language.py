@@ -115,6 +115,12 @@ def test_a_backdrop_is_shown_by_a_patch_with_nothing_on_it():
     assert _cut(photo, thing).bare is None
 
 
+def test_a_sliver_gets_no_credit_for_its_surroundings():
+    photo, line = np.full((150, 200, 3), 250, np.uint8), np.eye(150, 200, dtype=bool)
+    [crop] = _cut(photo, line).evidence()
+    assert np.median(crop) == 128 and len(_cut(photo, np.tri(150, 200, -100, dtype=bool)).evidence()) == 2
+
+
 def test_nothing_matches_unless_an_answer_is_demanded():
     answer, candidates = retriever(["red", "blue"]).find("green")
     assert not answer and len(candidates) == 2

@@ -106,6 +106,7 @@ def test_photos_of_one_place_are_paired_whatever_their_order():
 
 
 def test_a_png_can_be_written_after_a_lens_has_loaded_pycolmap(tmp_path):
-    program = "import openvoxel; openvoxel.Lens('FISHEYE'); import cv2, numpy; cv2.imwrite('a.png', numpy.eye(3, dtype='uint8'))"
+    program = "import openvoxel; openvoxel.Lens('FISHEYE'); import cv2, numpy\n"
+    program += "cv2.imwrite('a.png', numpy.eye(3, dtype='uint8'))"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert (tmp_path / "a.png").exists()

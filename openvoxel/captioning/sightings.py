@@ -34,6 +34,8 @@ GREY = 128
 BACKDROP_AREA = 0.1
 BACKDROP_FILL = 0.75
 BARE_SIDE = 0.2
+# A crop that a group fills less of than this is evidence only for what lies around it.
+SLIVER_FILL = 0.2
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class Cutout:
 
     def evidence(self) -> list[np.ndarray]:
         """Portraits say what a thing is; the isolated crop keeps it from taking on its neighbours' looks."""
-        return [self.portrait(), self.isolated()]
+        is_sliver = self.bare is None and self.mask.mean() < 255 * SLIVER_FILL
+        return [self.isolated()] if is_sliver else [self.portrait(), self.isolated()]
 
     def isolated(self) -> np.ndarray:
         """On plain grey."""

@@ -22,7 +22,7 @@ CAPTION_WEIGHT = 0.03
 # Of two objects that fit about equally, the user means the one in the picture.
 VISIBLE_BONUS = 0.01
 # And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
-SIZE_BONUS = 0.003
+SIZE_BONUS = 0.004
 # A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well,
 # or if masks nearly always did and it is not far larger: a cap or a leg does not look like its whole.
 SOMETIMES = 0.2

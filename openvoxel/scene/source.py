@@ -76,9 +76,7 @@ class Capture:
 
 def _find_poses(content: Unposed, kept: Path, settings: CaptureSettings, progress: Progress) -> list[View]:
     """A video's frames go into ``kept``. So do COLMAP's working files, which /tmp may not hold."""
-    progress.note(
-        "The capture has no poses, so they are found from its pictures alone, at an arbitrary scale."
-    )
+    progress.note("The capture has no poses, so they are found from its pictures alone.")
     shutil.rmtree(kept, ignore_errors=True)
     kept.mkdir()
     if content.video:
