@@ -1,5 +1,6 @@
 """Captions' form and retrieval's rules, apart from any real model."""
 
+import cv2
 import numpy as np
 import pytest
 from doubles import ColourEmbedder
@@ -104,7 +105,11 @@ def test_pieces_come_back_together_and_neighbours_do_not():
 
 
 def test_a_thing_wins_over_a_scrap_that_looks_the_same_and_takes_its_like_sized_pieces():
-    scene = retriever(["red", "red", "blue", "grey", "grey"], [(2, 3, 0.8)], sizes=[20, 900, 2000, 10, 10])
+    scene = retriever(
+        ["red", "red", "red blue", "grey", "grey", "grey", "grey"],
+        [(2, 3, 0.8), (2, 4, 0.8)],
+        sizes=[20, 900, 2000, 1900, 9, 9, 9],
+    )
     assert found(scene, "red") == [[2, 3]]
 
 
@@ -115,10 +120,12 @@ def test_a_backdrop_is_shown_by_a_patch_with_nothing_on_it():
     assert _cut(photo, thing).bare is None
 
 
-def test_a_sliver_gets_no_credit_for_its_surroundings():
+def test_a_seam_gets_no_credit_for_its_surroundings_and_a_thin_thing_does():
     photo, line = np.full((150, 200, 3), 250, np.uint8), np.eye(150, 200, dtype=bool)
     [crop] = _cut(photo, line).evidence()
-    assert np.median(crop) == 128 and len(_cut(photo, np.tri(150, 200, -100, dtype=bool)).evidence()) == 2
+    assert np.median(crop) == 128
+    photo[cv2.dilate(line.view(np.uint8), np.ones((3, 3))) > 0] = (200, 0, 0)
+    assert len(_cut(photo, line).evidence()) == 2
 
 
 def test_nothing_matches_unless_an_answer_is_demanded():

@@ -34,8 +34,10 @@ GREY = 128
 BACKDROP_AREA = 0.1
 BACKDROP_FILL = 0.75
 BARE_SIDE = 0.2
-# A crop that a group fills less of than this is evidence only for what lies around it.
-SLIVER_FILL = 0.2
+# A seam or a fold fills little of its crop and has the colour of the rest, so the crop is evidence only
+# for the thing that it lies on. A thin thing that stands out does need its surroundings.
+SEAM_FILL = 0.2
+SEAM_CONTRAST = 45.0  # between 8-bit colours
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,14 @@ class Cutout:
 
     def evidence(self) -> list[np.ndarray]:
         """Portraits say what a thing is; the isolated crop keeps it from taking on its neighbours' looks."""
-        is_sliver = self.bare is None and self.mask.mean() < 255 * SLIVER_FILL
-        return [self.isolated()] if is_sliver else [self.portrait(), self.isolated()]
+        return [self.isolated()] if self._is_seam() else [self.portrait(), self.isolated()]
+
+    def _is_seam(self) -> bool:
+        inside = self.mask > 127
+        if self.bare is not None or not 0 < inside.mean() < SEAM_FILL:
+            return False
+        own, around = (np.median(self.picture[pixels], axis=0) for pixels in (inside, ~inside))
+        return bool(np.linalg.norm(own - around) < SEAM_CONTRAST)
 
     def isolated(self) -> np.ndarray:
         """On plain grey."""

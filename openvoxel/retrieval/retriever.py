@@ -23,11 +23,14 @@ CAPTION_WEIGHT = 0.03
 VISIBLE_BONUS = 0.01
 # And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
 SIZE_BONUS = 0.004
-# A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well,
-# or if masks nearly always did and it is not far larger: a cap or a leg does not look like its whole.
+# A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well. If
+# masks nearly always did, it may be small, since a cap or a leg does not look like its whole, or of like
+# size with a fair share of the score.
 SOMETIMES = 0.2
 NEARLY_ALWAYS = 0.7
-MAX_GROWTH = 3
+PART_SIZE = 0.6
+LIKE_SIZE = 3.0
+FAIR_SCORE = 0.7
 PIECE_MARGIN = 0.25  # of the best score's lead over the median
 
 
@@ -94,9 +97,8 @@ class Retriever:
         for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
             for row, share in self._links[piece]:
                 alike = share >= SOMETIMES and scores[row] >= least
-                attached = (
-                    share >= NEARLY_ALWAYS and self._sizes[row] <= MAX_GROWTH * self._sizes[pieces].sum()
-                )
+                limit = LIKE_SIZE if scores[row] >= FAIR_SCORE * scores[best] else PART_SIZE
+                attached = share >= NEARLY_ALWAYS and self._sizes[row] <= limit * self._sizes[pieces].sum()
                 if row not in pieces and (alike or attached):
                     pieces.append(row)
         return pieces
