@@ -66,6 +66,8 @@ def test_every_camera_model_puts_points_where_colmap_saw_them(tmp_path, name):
 def test_layouts_give_the_same_views(tmp_path, layout):
     model = colmap_model(cameras=2)
     model.cameras[2].focal_length = 500
+    for image in model.images.values():
+        image.name = f"my é {image.name}"
     usual, other = read(write(tmp_path / "a", model)), read(write(tmp_path / "b", model, **layout))
     assert [view.camera.fx for view in other] == [150] * 4 + [250] * 4
     for first, second in zip(usual, other, strict=True):

@@ -62,6 +62,12 @@ def test_forward_facing_photos_at_any_scale_and_origin(tmp_path, moved):
     assert right_depth > 0.85 and psnr > 29
 
 
+def test_a_fisheye_whose_corners_see_nothing(tmp_path):
+    cameras = [replace(camera, fx=70, fy=70, lens=Lens("FISHEYE")) for camera in FORWARD]
+    assert np.isnan(cameras[0].rays()[0, 0]).all()
+    assert errors(fit(write_transforms(tmp_path, cameras)), BETWEEN)[1] > 23
+
+
 def test_depth_of_a_few_views_shapes_what_the_photos_cannot(tmp_path):
     write_transforms(tmp_path, FORWARD, with_depth=(0, 3, 6, 9))
     for file in (tmp_path / "images").iterdir():

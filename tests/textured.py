@@ -44,7 +44,7 @@ def around(count, width, turns=1.0, lens=None):
 def photo(camera):
     fine = camera.resized(2 * camera.width, 2 * camera.height)
     shot = TABLETOP.shoot(fine)
-    points = np.moveaxis(fine.unproject(shot.depth), 2, 0)
+    points = np.moveaxis(np.nan_to_num(fine.unproject(shot.depth)), 2, 0)
     pattern = sum(map_coordinates(_NOISE, points * scale, order=1, mode="grid-wrap") for scale in (11, 37))
     color = shot.color * (0.8 + 0.3 * pattern * (shot.ids > 0))[..., None]
     return cv2.resize(
@@ -72,7 +72,9 @@ def write_transforms(folder, cameras, poses=None, with_depth=()):
         if index in with_depth:
             save_depth(folder / f"depth/{index}.png", camera, 1000)
             frames[-1]["depth_file_path"] = f"depth/{index}.png"
-    lens = {"k1": camera.lens.coefficients[0]} if camera.lens else {}
+    lens = {}
+    if camera.lens:
+        lens = {"is_fisheye": True} if camera.lens.is_wide else {"k1": camera.lens.coefficients[0]}
     (folder / "transforms.json").write_text(json.dumps({"fl_x": camera.fx, "frames": frames} | lens))
     return folder
 

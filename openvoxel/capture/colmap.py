@@ -77,13 +77,26 @@ def landmarks_of(image: Any, model: Any) -> np.ndarray:
 def _load(folder: Path) -> Any:
     try:
         check_whole(folder)
-        return pycolmap().Reconstruction(folder)
+        model = pycolmap().Reconstruction(folder)
+        if not (folder / "images.bin").exists():
+            _restore_spaces(model, folder / "images.txt")
+        return model
     except (OSError, ValueError, IndexError, RuntimeError, MemoryError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise CaptureError(
             f"{folder} cannot be read as a COLMAP model ({reason}). Export it again with its cameras, images "
             "and points3D, or remove it to have the poses found."
         ) from error
+
+
+def _restore_spaces(model: Any, file: Path) -> None:
+    """COLMAP writes a name with spaces into its text files, and reads back only the first word."""
+    with file.open(encoding="utf-8") as lines:
+        for fields in (line.strip().split(maxsplit=9) for line in lines):
+            if len(fields) == 10 and fields[0].isdecimal() and model.exists_image(int(fields[0])):
+                image = model.image(int(fields[0]))
+                if fields[9].startswith(f"{image.name} ") and Path(fields[9]).suffix[1:2].isalpha():
+                    image.name = fields[9]
 
 
 def _photo_folder(capture: Path, first: PurePosixPath, model_folder: Path) -> Path:
