@@ -199,7 +199,7 @@ class Toy:
 
 
 def test_a_hunch_is_kept_only_if_its_box_shows_one_thing_of_many_parts():
-    square = np.zeros((60, 60), bool)
+    square = np.zeros((70, 70), bool)
     square[10:40, 10:40] = True
     specked, halves = square.copy(), square.copy()
     specked[55, 55], halves[:, 24:26] = True, False
@@ -212,5 +212,6 @@ def test_a_hunch_is_kept_only_if_its_box_shows_one_thing_of_many_parts():
     assert toy.boxes == [[[10, 10], [39, 39]]]
     assert found(Toy(square, Proposal(square, 0.97, 0.95), side=15)) == [0, 0]
     assert found(Toy(square, Proposal(square, 0.8, 0.95))) == [0, 0]
+    assert found(Toy(~square, Proposal(~square, 0.97, 0.95))) == [0, 0]
     assert found(Toy(square, Proposal(halves, 0.97, 0.95))) == [0, 0]
     assert found(Toy(square, Proposal(~square, 0.97, 0.95))) == [0, 0]

@@ -14,6 +14,8 @@ from openvoxel.models.roles import Proposal, SegmentedPhoto
 # Over the largest sure mask of the same point. A few parts are as likely a few things in a row.
 MIN_GROWTH = 6.0
 MIN_CONNECTED = 0.9  # the share of a whole that is in one piece
+# Of the picture. A larger one is the surface under the thing, whose box takes in parts of what stands on it.
+MAX_AREA = 0.25
 MIN_SCORE = 0.94
 MIN_STABILITY = 0.9
 MIN_IOU = 0.5  # between the hunch and what its box gives
@@ -34,7 +36,7 @@ class Hunches:
         """The whole that one point's ``nested`` masks hint at, if there is one."""
         hunch = max((proposal.mask for proposal in nested), key=np.count_nonzero)
         largest_sure = max((np.count_nonzero(proposal.mask) for proposal in sure), default=0)
-        if np.count_nonzero(hunch) <= MIN_GROWTH * largest_sure:
+        if not MIN_GROWTH * largest_sure < np.count_nonzero(hunch) <= MAX_AREA * hunch.size:
             return []
         whole = self._enclosed(_box(hunch))
         agrees = np.count_nonzero(whole.mask & hunch) >= MIN_IOU * np.count_nonzero(whole.mask | hunch)
