@@ -187,15 +187,19 @@ class _Runner:
 
     def _import(self, path: Path) -> VoxelModel:
         model = svraster.read_model(path)
+        if self.settings.build.check_agreement:
+            self._check_likeness(model, path)
+        self.loader.progress.note(f"Imported {len(model):,} voxels.")
+        return model
+
+    def _check_likeness(self, model: VoxelModel, path: Path) -> None:
         score = likeness(Rasterizer(model.to(self.loader.device)), self._training_views)
-        if score < MIN_LIKENESS and self.settings.build.check_agreement:
+        if score < MIN_LIKENESS:
             raise CaptureError(
                 f"the model {path} does not fit the cameras of {self.capture.path}: seen through them, it "
                 f"looks unlike the photos (correlation {score:.2f}). Give the capture that it was fitted to, "
                 "with the same poses."
             )
-        self.loader.progress.note(f"Imported {len(model):,} voxels.")
-        return model
 
     def _group(self, wanted: str) -> dict[str, bytes]:
         groups = group(

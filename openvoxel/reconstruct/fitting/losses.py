@@ -49,15 +49,16 @@ class Wanted:
             ).to(device)
 
         photo = resized(target.photo, cv2.INTER_AREA).permute(2, 0, 1).contiguous() / 255
-        stretch = torch.from_numpy(camera.ray_lengths()).to(device)
-        distance = contracted(stretch.nan_to_num(1) / resized(target.inverse_depth, cv2.INTER_NEAREST_EXACT))
+        lengths = torch.from_numpy(camera.ray_lengths()).to(device)
+        stretch = lengths.nan_to_num(1)
+        distance = contracted(stretch / resized(target.inverse_depth, cv2.INTER_NEAREST_EXACT))
         return cls(
             photo[:3],
             photo[3],
             distance,
             resized(target.measured, cv2.INTER_NEAREST_EXACT),
-            stretch.nan_to_num(1),
-            stretch.isfinite(),
+            stretch,
+            lengths.isfinite(),
         )
 
 
