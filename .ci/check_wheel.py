@@ -7,7 +7,7 @@ from pathlib import Path
 from openvoxel.captioning.wording import prompts_text
 from openvoxel.raster.cpu import instruction_sets
 from openvoxel.raster.cuda import compile_kernels
-from openvoxel.settings import load_profile
+from openvoxel.settings import PromptSettings, load_profile
 
 site = Path(sys.argv[1]).resolve()
 for package in ("openvoxel", "openvoxel.prompts", "openvoxel.configs", "openvoxel.kernels"):
@@ -16,6 +16,8 @@ for name in instruction_sets():
     assert Path(import_module(f"openvoxel.raster._cpu_{name}").__file__).resolve().is_relative_to(site)
 import_module("openvoxel.evaluation.scoring")
 import_module("openvoxel.scene.pipeline")
+import_module("openvoxel.batch.spreading")
 assert all(prompts_text().values())
+assert all(map(load_profile("large").prompts.text, PromptSettings.model_fields))
 assert load_profile("paper").group.field == "centroids"
 assert all(compile_kernels(capability) for capability in (80, 90))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from openvoxel.capture.layouts import Unposed, read_capture
 from openvoxel.capture.views import View
+from openvoxel.errors import CaptureError
 from openvoxel.settings import Settings
 from openvoxel.stages import Progress
 
@@ -13,5 +14,5 @@ from openvoxel.stages import Progress
 def posed_views(capture: Path) -> list[View]:
     views = read_capture(capture, Settings(), Progress())
     if isinstance(views, Unposed):
-        raise SystemExit(f"{capture} has no poses, which this benchmark needs.")
+        raise CaptureError(f"{capture} has no poses, which this benchmark needs. Restore its sparse/ folder.")
     return views

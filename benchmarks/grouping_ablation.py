@@ -15,11 +15,11 @@ from timing import machine
 
 from openvoxel.capture.images import read_mask
 from openvoxel.capture.views import find_view
+from openvoxel.evaluation.metrics import best_overlap
 from openvoxel.evaluation.query_file import read_queries
-from openvoxel.evaluation.scoring import best_overlap
 from openvoxel.grouping.stage import group
 from openvoxel.models.loading import Loader, choose_device
-from openvoxel.models.sam2 import Sam2
+from openvoxel.models.sam import Sam
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.settings import load_profile
@@ -44,7 +44,7 @@ def main() -> None:
         labels.append((truth, rasterizer.trace(find_view(views, name).camera.resized(*truth.shape[::-1]))))
 
     print(f"{machine()}\nfield      merge      groups  best-group mIoU over {len(labels)} masks", flush=True)
-    segmenter, masks = Sam2(settings.models.segmenter, loader), MemoryCheckpoints()
+    segmenter, masks = Sam(settings.models.segmenter, loader), MemoryCheckpoints()
     for field, merge in VARIANTS:
         variant = settings.changed({"group.field": field, "group.merge": merge}).group
         groups = group(rasterizer, training, segmenter, variant, Progress(), masks)

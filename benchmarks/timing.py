@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 import subprocess
 import sys
 import time
@@ -14,13 +13,13 @@ from typing import TypeVar
 
 import torch
 
+from openvoxel.models.loading import choose_device, describe_machine
+
 Case = TypeVar("Case")
 
 
 def machine() -> str:
-    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
-    processor = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
-    return f"{processor}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+    return describe_machine(choose_device("auto"))
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -20,7 +20,7 @@ from openvoxel.capture.views import View
 from openvoxel.evaluation.query_file import read_queries
 from openvoxel.grouping.prompting import prompt_on_grid
 from openvoxel.models.loading import Loader, choose_device, choose_dtype
-from openvoxel.models.sam2 import Sam2
+from openvoxel.models.sam import Sam
 from openvoxel.settings import load_profile
 from openvoxel.stages import Progress
 
@@ -29,7 +29,7 @@ TIMED_FRAMES = 3
 
 def stock_grid_seconds(views: list[View]) -> float:
     """A frame's mean. It goes through our adapter, at our precision and our (faster) batch size."""
-    segmenter = Sam2(load_profile("small").models.segmenter, Loader(choose_device("auto"), Progress()))
+    segmenter = Sam(load_profile("small").models.segmenter, Loader(choose_device("auto"), Progress()))
 
     def segment(view: View) -> None:
         size = (view.camera.width, view.camera.height)

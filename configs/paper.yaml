@@ -1,7 +1,7 @@
-# Grouping and masks as the OpenVoxel paper has them. Meant for a GPU.
-# Captions and retrieval are the small profile's, not the paper's Describe Anything and Qwen3-VL.
+# The method as the OpenVoxel paper has it. Needs a GPU, and Describe Anything's server (--dam-url).
 models:
   segmenter: facebook/sam2.1-hiera-large
+  chat: Qwen/Qwen3-VL-8B-Instruct
 group:
   working_size: 1024
   views: even
@@ -13,7 +13,14 @@ group:
   field: centroids
   merge: reprompt
   merge_every: 3
+caption:
+  method: dam
+  frames: 8
+  masks: rendered
+  close_up: false
 query:
+  method: chat
+  show_view: true
   always_answer: true
   mask: isolated
   join_pieces: false

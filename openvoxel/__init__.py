@@ -18,12 +18,21 @@ if TYPE_CHECKING:
 __all__ = ["Camera", "Lens", "OpenVoxelError", "Progress", "open", "run"]
 
 
-def open(path: str | PathLike[str] = ".", *, device: str = "auto") -> Scene:
-    """Open a scene folder. ``device`` is "auto", "cpu", "cuda" or "cuda:N"."""
+def open(
+    path: str | PathLike[str] = ".",
+    *,
+    device: str = "auto",
+    settings: Mapping[str, Any] | None = None,
+    chat_url: str | None = None,
+) -> Scene:
+    """Open a scene folder. ``device`` is "auto", "cpu", "cuda" or "cuda:N".
+
+    ``settings`` change how this object answers queries, and are not stored.
+    """
     # Imported here so that `openvoxel --help` does not wait for torch.
     from openvoxel.scene.scene import Scene
 
-    return Scene(path, device=device)
+    return Scene(path, device=device, changes=settings, chat_url=chat_url)
 
 
 def run(
@@ -36,11 +45,15 @@ def run(
     force: bool = False,
     svraster: str | PathLike[str] | None = None,
     progress: Progress | None = None,
+    chat_url: str | None = None,
+    dam_url: str | None = None,
 ) -> Scene:
     """Build, group and caption a capture as ``openvoxel run`` does, and open the result."""
+    from openvoxel.models.servers import Servers
     from openvoxel.scene import pipeline
+    from openvoxel.scene.request import Request
 
-    request = pipeline.Request(
+    request = Request(
         Path(scene),
         capture=Path(capture),
         profile=profile,
@@ -48,6 +61,7 @@ def run(
         device=device,
         force=force,
         svraster=None if svraster is None else Path(svraster),
+        servers=Servers(chat_url, dam_url),
     )
     pipeline.run(request, progress or Progress())
-    return open(scene, device=device)
+    return open(scene, device=device, chat_url=chat_url)

@@ -28,6 +28,29 @@ class QueryError(OpenVoxelError):
     """A query, a view name or a query file is not usable."""
 
 
+class ServerError(SetupError):
+    """A model's server cannot be reached, or refuses."""
+
+    def __init__(self, message: str, status: int | None = None, reason: str = "") -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+class ReplyError(OpenVoxelError):
+    """A model's replies to one prompt cannot be used."""
+
+
+class PromptTooLong(SetupError):
+    def __init__(self, model: str, reason: str) -> None:
+        super().__init__(model, reason)
+
+    def __str__(self) -> str:
+        return (
+            f"a prompt is too long for {self.args[0]}: {self.args[1]}. Lower chat.max_pixels or "
+            "caption.frames, or raise chat.context or the server's context."
+        )
+
+
 def first_fault(error: ValidationError) -> str:
     """One line on where a document departs from its schema."""
     fault = error.errors()[0]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from openvoxel.errors import SetupError, first_fault
 
@@ -21,10 +21,16 @@ class _Section(BaseModel):
 
 class CaptureSettings(_Section):
     holdout: int = Field(0, ge=0, description="keep every N-th photo out of every stage; 0 keeps none out")
+    test_views: tuple[str, ...] = Field((), description="photos to keep out as well, by name, with commas")
     use_depth: bool = Field(True, description="read the depth maps, where the capture has them")
     max_photos: int = Field(
         150, ge=3, le=2000, description="most photos or video frames whose poses are found"
     )
+
+    @field_validator("test_views", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return [*filter(None, map(str.strip, value.split(",")))] if isinstance(value, str) else value
 
 
 class FitSettings(_Section):
@@ -60,12 +66,49 @@ class BuildSettings(_Section):
 
 
 class ModelSettings(_Section):
-    segmenter: str = Field("facebook/sam2.1-hiera-tiny", description="a SAM 2 model")
+    segmenter: str = Field("facebook/sam2.1-hiera-tiny", description="a SAM 2 or SAM model")
     describer: str = Field("HuggingFaceTB/SmolVLM-500M-Instruct", description="a SmolVLM or Idefics 3 model")
     image_embedder: str = Field("google/siglip2-base-patch16-224", description="a SigLIP model")
     text_embedder: str = Field(
         "sentence-transformers/all-MiniLM-L6-v2", description="a sentence embedder that uses mean pooling"
     )
+    chat: str = Field(
+        "Qwen/Qwen3-VL-8B-Instruct",
+        description="a chat model that takes pictures; with --chat-url, the server's name for it",
+    )
+
+
+class ChatSettings(_Section):
+    max_pixels: int = Field(
+        512 * 512, ge=256 * 256, le=2048 * 2048, description="a picture is reduced to this area"
+    )
+    batch: int = Field(4, ge=1, le=16, description="prompts that are answered at once")
+    context: int = Field(
+        32_768, ge=512, description="most tokens of a prompt and its reply; a server has its own limit"
+    )
+    attempts: int = Field(3, ge=1, le=10, description="times that a reply is asked for before giving up")
+    timeout: float = Field(600, gt=0, le=86_400, description="seconds to wait for a server's reply")
+
+
+_PromptText = Annotated[str | None, Field(min_length=1, max_length=20_000)]
+
+
+class PromptSettings(_Section):
+    """The texts themselves and not their files, so that a scene keeps them. null is the built-in one."""
+
+    caption: _PromptText = Field(None, description="how to write a canonical caption")
+    refine: _PromptText = Field(None, description="how to put a query into the captions' form")
+    retrieve: _PromptText = Field(None, description="how to pick ids from the scene map")
+    describe: _PromptText = Field(None, description="the request for a free description")
+    marking: _PromptText = Field(None, description="what a chat model is told with that request")
+
+    def text(self, name: str) -> str:
+        own: str | None = getattr(self, name)
+        return (own or built_in_prompt(name)).strip()
+
+
+def built_in_prompt(name: str) -> str:
+    return (resources.files("openvoxel.prompts") / f"{name}.txt").read_text("utf-8")
 
 
 class GroupSettings(_Section):
@@ -96,13 +139,30 @@ class GroupSettings(_Section):
 
 
 class CaptionSettings(_Section):
+    method: Literal["questions", "chat", "dam"] = Field(
+        "questions",
+        description="questions to models.describer; models.chat; or Describe Anything, then models.chat",
+    )
     views: int = Field(
-        3, ge=1, le=16, description="views of an object that are embedded; the best is described"
+        3, ge=1, le=16, description="views of an object that are embedded; questions are on the best"
+    )
+    canonical: bool = Field(True, description="chat and dam: write the canonical form, not free text")
+    frames: int = Field(8, ge=1, le=8, description="chat and dam: most views of an object that are shown")
+    masks: Literal["found", "rendered"] = Field(
+        "found", description="chat and dam: show the segmenter's own masks, or those of the voxels"
+    )
+    close_up: bool = Field(
+        True, description="show models.chat the region's surroundings, not the whole photo"
     )
 
 
 class QuerySettings(_Section):
-    min_score: float = Field(0.095, description="least score of a match")
+    method: Literal["embeddings", "chat"] = Field(
+        "embeddings", description="match by looks and captions, or let models.chat read the scene map"
+    )
+    refine: bool = Field(True, description="chat: first put the query into the captions' form")
+    show_view: bool = Field(False, description="chat: show the model a rendering of the query's view")
+    min_score: float = Field(0.095, description="embeddings: least score of a match")
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
     join_pieces: bool = Field(True, description="add the touching groups that are pieces of the same thing")
     mask: Literal["visible", "isolated"] = Field(
@@ -118,6 +178,8 @@ class Settings(_Section):
     group: GroupSettings = GroupSettings()
     caption: CaptionSettings = CaptionSettings()
     query: QuerySettings = QuerySettings()
+    chat: ChatSettings = ChatSettings()
+    prompts: PromptSettings = PromptSettings()
 
     def changed(self, changes: Mapping[str, Any]) -> Settings:
         """A copy with values replaced by dotted name, such as ``{"group.max_views": 20}``."""
@@ -128,6 +190,23 @@ class Settings(_Section):
                 raise SetupError(f"there is no setting {name!r}. `openvoxel settings` lists them.")
             values[section][key] = value
         return _validated(values, "a setting is wrong")
+
+
+def read_prompts(folder: Path) -> dict[str, str]:
+    """The prompts that a folder holds as ``NAME.txt``, as changes to the settings."""
+    known = {f"{name}.txt": f"prompts.{name}" for name in PromptSettings.model_fields}
+    files = [folder / name for name in known if (folder / name).is_file()]
+    if not files:
+        raise SetupError(f"{folder} holds no prompt. Put one or more of {', '.join(known)} there.")
+    prompts = {}
+    for file in files:
+        try:
+            prompts[known[file.name]] = file.read_text("utf-8-sig").strip()
+        except (OSError, UnicodeError) as error:
+            raise SetupError(f"{file} cannot be read as text ({error}). Save it as UTF-8.") from error
+        if not prompts[known[file.name]]:
+            raise SetupError(f"{file} is empty. Write the prompt in it, or remove it.")
+    return prompts
 
 
 def profile_names() -> list[str]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
+from pydantic import TypeAdapter
+from pydantic_core import to_json
 
 Item = TypeVar("Item")
 
@@ -33,6 +34,15 @@ class Checkpoints(Protocol):
     def load(self, name: str) -> dict[str, np.ndarray] | None: ...
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None: ...
+
+
+def save_value(checkpoints: Checkpoints, name: str, value: object) -> None:
+    checkpoints.save(name, {"json": np.frombuffer(to_json(value), np.uint8)})
+
+
+def load_value(checkpoints: Checkpoints, name: str, kind: type[Item]) -> Item | None:
+    saved = checkpoints.load(name)
+    return None if saved is None else TypeAdapter(kind).validate_json(saved["json"].tobytes())
 
 
 class MemoryCheckpoints:

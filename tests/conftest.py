@@ -1,10 +1,14 @@
+import shlex
 import shutil
+import sys
 
 import pytest
 import torch
 from doubles import Models, TrueSegmenter
+from servers import ServedModels, Server
 
 from openvoxel.capture.layouts import read_capture
+from openvoxel.cli.main import main
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.scene import pipeline
@@ -54,3 +58,38 @@ def finished(tabletop, capture, tmp_path_factory):
 @pytest.fixture
 def own_scene(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "scene")
+
+
+@pytest.fixture
+def serve():
+    """Starts a server on loopback that behaves as told."""
+    started = []
+
+    def serve(behave):
+        started.append(Server(behave))
+        return started[-1]
+
+    yield serve
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture(autouse=True)
+def _no_servers_of_the_developer(monkeypatch):
+    for name in ("OPENVOXEL_CHAT_URL", "OPENVOXEL_DAM_URL", "OPENVOXEL_CHAT_KEY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr("openvoxel.scene.scene.ModelLibrary", lambda loader: ServedModels())
+    monkeypatch.setattr("openvoxel.scene.pipeline.ModelLibrary", lambda loader: ServedModels())
+    monkeypatch.chdir(tmp_path)
+
+    def cli(command, program=main):
+        monkeypatch.setattr(sys, "argv", ["openvoxel", *shlex.split(command)])
+        with pytest.raises(SystemExit) as stop:
+            program()
+        return stop.value.code, *capsys.readouterr()
+
+    return cli

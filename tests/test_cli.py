@@ -1,31 +1,14 @@
 import json
-import shlex
 import subprocess
 import sys
 from itertools import product
 
 import numpy as np
 import pytest
-from doubles import Models
 from PIL import Image
 
-from openvoxel.cli.main import main
 from openvoxel.cli.terminal import print_table
 from openvoxel.settings import Settings, load_profile
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr("openvoxel.scene.scene.ModelLibrary", lambda loader: Models())
-    monkeypatch.chdir(tmp_path)
-
-    def cli(command):
-        monkeypatch.setattr(sys, "argv", ["openvoxel", *shlex.split(command)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return cli
 
 
 def test_help_loads_nothing_heavy():
@@ -97,6 +80,12 @@ def test_captions_stay_text_in_a_table(capsys):
         ("query blue -s scene --mask m.png", "--view"),
         ("query blue -s scene --view test_0 --mask m.jpg", "Use .png"),
         ("query '' -s scene", "no words"),
+        ("query blue -s scene --set group.merge=none", "no effect on a query"),
+        ("query blue -s scene --image capture/images/test_0.png", "only a chat model"),
+        ("query blue -s scene --chat-url localhost:1", "not an address"),
+        ("caption -s scene --prompts capture", "holds no prompt"),
+        ("run capture -s new --set capture.test_views=view_01,view_77", "no view 'view_77'"),
+        ("batch capture -s new --profile huge", "no profile 'huge'"),
         ("eval nothing.json -s scene", "nothing.json cannot be read"),
         ("eval capture/transforms.json -s scene", "JSON list"),
     ],

@@ -8,7 +8,7 @@ from PIL import Image, ImageFilter
 
 from openvoxel.capture.views import evenly_spaced
 from openvoxel.errors import CaptureError
-from openvoxel.evaluation.scoring import best_overlap
+from openvoxel.evaluation.metrics import best_overlap
 from openvoxel.grouping import masks
 from openvoxel.grouping.consensus import Togetherness
 from openvoxel.grouping.fields import VOTES_A_VOXEL, CentroidField, VoteField, project

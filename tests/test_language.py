@@ -83,7 +83,7 @@ def retriever(looks, links=(), captions=None, sizes=None, **settings):
 
 
 def found(retriever, text, visible=None):
-    return [match.ids for match in retriever.find(text, visible)[0]]
+    return [match.ids for match in retriever.find(text, visible).matches]
 
 
 def test_captions_decide_between_things_that_look_alike():
@@ -129,8 +129,8 @@ def test_a_seam_gets_no_credit_for_its_surroundings_and_a_thin_thing_does():
 
 
 def test_nothing_matches_unless_an_answer_is_demanded():
-    answer, candidates = retriever(["red", "blue"]).find("green")
-    assert not answer and len(candidates) == 2
+    finding = retriever(["red", "blue"]).find("green")
+    assert not finding.matches and len(finding.candidates) == 2
     assert found(retriever(["red", "blue"], always_answer=True), "green") == [[1]]
 
 

@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoProcessor
 
 import openvoxel
 from openvoxel.errors import SetupError
-from openvoxel.evaluation.scoring import mask_iou
+from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.models import loading
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.roles import Question
@@ -43,9 +43,10 @@ def things():
     )
 
 
-def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, monkeypatch):
+@pytest.mark.parametrize("name", [NAMES.segmenter, "facebook/sam-vit-base"])
+def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, monkeypatch, name):
     photo, masks, _ = things
-    prepared = library(monkeypatch).segmenter(NAMES.segmenter).prepare(photo, (320, 240))
+    prepared = library(monkeypatch).segmenter(name).prepare(photo, (320, 240))
     ball, apple = masks["basketball"][::2, ::2], masks["red apple"][::2, ::2]
     middles = np.array([np.argwhere(mask).mean(axis=0)[::-1] for mask in (ball, apple)])
     for truth, nested in zip((ball, apple), prepared.propose(middles), strict=True):

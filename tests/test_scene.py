@@ -10,7 +10,8 @@ from doubles import Models
 from PIL import Image
 
 import openvoxel
-from openvoxel.evaluation.scoring import evaluate, mask_iou
+from openvoxel.evaluation.metrics import mask_iou
+from openvoxel.evaluation.scoring import evaluate
 from openvoxel.scene import pipeline
 from openvoxel.scene.scene import Scene
 from openvoxel.stages import Progress

@@ -33,7 +33,8 @@ def run(tabletop, capture):
 
 
 def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+    files = [path for path in folder.rglob("[!.]*") if path.is_file() and path.name != "effort.json"]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ class SceneObject(BaseModel):
 
 class SceneMap(BaseModel):
     version: Literal[1] = 1
+    captioned_by: str | None = None  # the models that wrote the captions
     objects: list[SceneObject]
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -16,9 +17,11 @@ from openvoxel.capture.views import View
 from openvoxel.grouping.groups import Groups
 from openvoxel.grouping.matching import iou, overlaps
 from openvoxel.grouping.view_choice import edge_strength
+from openvoxel.models.roles import Region
 from openvoxel.raster.rasterizer import Rasterizer
 
 PHOTO_SIZE = 2048
+FRAME_SIZE = 1024
 CUTOUT_SIZE = 512
 # The share of a picture from which more size counts for less.
 AMPLE_AREA = 0.1
@@ -38,6 +41,8 @@ BARE_SIDE = 0.2
 # for the thing that it lies on. A thin thing that stands out does need its surroundings.
 SEAM_FILL = 0.2
 SEAM_CONTRAST = 45.0  # between 8-bit colours
+
+Shown = TypeVar("Shown")
 
 
 @dataclass(frozen=True)
@@ -88,19 +93,34 @@ class Sightings:
 
     def cutouts(self, chosen: dict[int, list[View]]) -> dict[int, list[Cutout]]:
         """For each group id, a cutout from each of its views. Reads each photo once."""
+        return self._shown(chosen, PHOTO_SIZE, _cut, rendered_masks=False)
+
+    def regions(self, chosen: dict[int, list[View]], *, rendered_masks: bool) -> dict[int, list[Region]]:
+        """For each group id, its whole photos with their masks, in the capture's order, as a video is."""
+        in_order = {group: sorted(views, key=self._views.index) for group, views in chosen.items()}
+        return self._shown(in_order, FRAME_SIZE, _region, rendered_masks=rendered_masks)
+
+    def _shown(
+        self,
+        chosen: dict[int, list[View]],
+        size: int,
+        show: Callable[[np.ndarray, np.ndarray], Shown],
+        *,
+        rendered_masks: bool,
+    ) -> dict[int, list[Shown]]:
         wanted = defaultdict(list)
         for group, views in chosen.items():
             for view in views:
                 wanted[view].append(group)
-        cut = {}
+        shown = {}
         for view, groups in wanted.items():
-            photo = view.limited_to(PHOTO_SIZE).photo()
             found, rendered = self._masks(view)
+            # No smaller than the masks, of which a sliver could vanish.
+            photo = view.limited_to(max(size, *found.shape)).photo()
             for group in groups:
-                cut[group, view] = _cut(
-                    photo, found == group if (found == group).any() else rendered == group
-                )
-        return {group: [cut[group, view] for view in views] for group, views in chosen.items()}
+                ids = rendered if rendered_masks or not (found == group).any() else found
+                shown[group, view] = show(photo, ids == group)
+        return {group: [shown[group, view] for view in views] for group, views in chosen.items()}
 
     def _masks(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         found = self._groups.view_masks[view.name]
@@ -137,6 +157,11 @@ def _varied(value: np.ndarray, towards_cameras: np.ndarray, count: int) -> list[
         value = value * (1 - 0.5 * np.exp(-((apart / ALIKE_RADIANS) ** 2)))
         value[chosen[-1]] = 0
     return chosen
+
+
+def _region(photo: np.ndarray, mask: np.ndarray) -> Region:
+    grown = cv2.resize(mask.view(np.uint8), photo.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return Region(photo, grown.view(bool))
 
 
 def _cut(photo: np.ndarray, mask: np.ndarray) -> Cutout:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from pydantic import TypeAdapter
 
+from openvoxel.captioning.chat_wording import ChatCaptioner
 from openvoxel.captioning.scene_map import Evidence, SceneMap, SceneObject
 from openvoxel.captioning.sightings import Cutout, Sightings
 from openvoxel.captioning.wording import Wording, describe
@@ -31,7 +32,7 @@ _WORDINGS = TypeAdapter(list[Wording])
 
 @dataclass(frozen=True)
 class CaptionModels:
-    describer: Describer
+    writer: Describer | ChatCaptioner
     image_embedder: ImageEmbedder
     text_embedder: TextEmbedder
 
@@ -48,7 +49,16 @@ def caption(
     """The map, its embeddings, and the thumbnails under the names that the map gives them."""
     centers, boxes, sizes = zip(*_extents(rasterizer.model, groups), strict=True)
     sightings = Sightings(rasterizer, groups, views)
-    best_views = sightings.best_views(np.array(centers), settings.views)
+    ranked_views = sightings.best_views(np.array(centers), max(settings.views, settings.frames))
+    best_views = {group: ranked[: settings.views] for group, ranked in ranked_views.items()}
+
+    def write(cutouts: dict[int, list[Cutout]], embeddings: np.ndarray) -> list[Wording]:
+        if isinstance(models.writer, ChatCaptioner):
+            frames = {group: ranked_views[group][: settings.frames] for group in cutouts}
+            regions = sightings.regions(frames, rendered_masks=settings.masks == "rendered")
+            return models.writer.caption(regions, checkpoints)
+        portraits = [views[0].portrait() for views in cutouts.values()]
+        return describe(models.writer, models.image_embedder, portraits, embeddings)
 
     wordings: list[Wording] = []
     pictures: list[np.ndarray] = []
@@ -59,7 +69,9 @@ def caption(
         cutouts = sightings.cutouts({group: best_views[group] for group in batch})
         saved = checkpoints.load(f"groups-{start}")
         if saved is None:
-            saved = _look_at(list(cutouts.values()), models)
+            embeddings = _embedded(list(cutouts.values()), models.image_embedder)
+            written = _WORDINGS.dump_json(write(cutouts, embeddings))
+            saved = {"wordings": np.frombuffer(written, np.uint8), "pictures": embeddings}
             checkpoints.save(f"groups-{start}", saved)
         wordings += _WORDINGS.validate_json(saved["wordings"].tobytes())
         pictures.append(saved["pictures"])
@@ -98,14 +110,10 @@ def _extents(model: VoxelModel, groups: Groups) -> list[tuple[np.ndarray, Box, i
     return extents
 
 
-def _look_at(cutouts: list[list[Cutout]], models: CaptionModels) -> dict[str, np.ndarray]:
+def _embedded(cutouts: list[list[Cutout]], embedder: ImageEmbedder) -> np.ndarray:
     crops = [[crop for cutout in views for crop in cutout.evidence()] for views in cutouts]
-    embeddings = np.array([models.image_embedder.embed_images(pictures).mean(axis=0) for pictures in crops])
-    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-    wordings = describe(
-        models.describer, models.image_embedder, [views[0].portrait() for views in cutouts], embeddings
-    )
-    return {"wordings": np.frombuffer(_WORDINGS.dump_json(wordings), np.uint8), "pictures": embeddings}
+    embeddings = np.array([embedder.embed_images(pictures).mean(axis=0) for pictures in crops])
+    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
 
 def _thumbnail(cutout: Cutout) -> np.ndarray:

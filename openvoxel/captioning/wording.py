@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import resources
 
 import numpy as np
 
 from openvoxel.models.roles import Describer, ImageEmbedder, Question, SeenPictures
+from openvoxel.settings import built_in_prompt
 
 # Each line of a prompt file is one way to ask: the question, a bar, and the opening of the reply.
 MAX_TOKENS = {"description": 16, "appearance": 8, "function": 8, "placement": 7}
@@ -50,9 +50,7 @@ class Wording:
 
 
 def prompts_text() -> dict[str, str]:
-    return {
-        name: (resources.files("openvoxel.prompts") / f"{name}.txt").read_text("utf-8") for name in MAX_TOKENS
-    }
+    return {name: built_in_prompt(name) for name in MAX_TOKENS}
 
 
 def describe(

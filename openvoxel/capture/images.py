@@ -96,6 +96,12 @@ def read_mask(path: Path) -> np.ndarray:
         return pixels[..., :3].any(axis=2) & (pixels[..., 3] > 0)
 
 
+def read_grey(path: Path) -> np.ndarray:
+    """[H, W] uint8."""
+    with _reading(path), Image.open(path) as image:
+        return np.asarray(image.convert("L"))
+
+
 def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
     """[H, W] float32 in the file's own unit at ``size`` (width, height), 0 = unknown."""
     with _reading(path):

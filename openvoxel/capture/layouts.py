@@ -43,9 +43,10 @@ def read_capture(capture: Path, settings: Settings, progress: Progress) -> list[
         raise CaptureError(f"{capture} does not exist. Give the folder that holds the photos, or a video.")
     for read in READERS:
         if (views := read(capture, progress)) is not None:
-            return holding_out(
-                [_with_depth_settings(view, settings) for view in views], settings.capture.holdout
-            )
+            views = [_with_depth_settings(view, settings) for view in views]
+            return holding_out(views, settings.capture.holdout, settings.capture.test_views)
+    if settings.capture.test_views:
+        raise CaptureError(f"{capture} has no poses, which capture.test_views needs. Use --holdout.")
     return _unposed(capture)
 
 

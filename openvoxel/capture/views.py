@@ -61,15 +61,16 @@ def is_held_out(index: int, every: int) -> bool:
     return every > 0 and index % every == 0
 
 
-def holding_out(views: list[View], every: int) -> list[View]:
+def holding_out(views: list[View], every: int, names: Sequence[str] = ()) -> list[View]:
     """Besides those that the capture holds out itself. Landmarks that needed such a photo go with it."""
-    if not every:
+    if not every and not names:
         return views
     training = [view for view in views if not view.held_out]
     kept = {view for index, view in enumerate(training) if not is_held_out(index, every)}
+    kept -= {find_view(views, name) for name in names}
     if not kept:
         raise CaptureError(
-            f"{views[0].photo_path.parent} has too few photos to hold any out. Pass --holdout 0."
+            f"{views[0].photo_path.parent} has too few photos to hold these out. Hold out fewer."
         )
     sightings = [view.landmarks[:, 0] for view in kept if view.landmarks is not None]
     places, counts = np.unique(np.concatenate([[], *sightings]), return_counts=True)

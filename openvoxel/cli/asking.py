@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from openvoxel.cli.options import HERE, AsJson, Device, SceneOption
+from openvoxel.cli.options import (
+    HERE,
+    AsJson,
+    Changes,
+    ChatUrl,
+    Device,
+    Prompts,
+    SceneOption,
+    changed_settings,
+)
 from openvoxel.cli.terminal import point, print_table, printable, showing_progress
 from openvoxel.errors import QueryError
 
@@ -30,10 +39,17 @@ def query(
     overlay: Annotated[
         Path | None, typer.Option(metavar="OUT.png", help="Write the photo with the answer outlined.")
     ] = None,
+    image: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A picture to show the chat model with the text.")
+    ] = None,
     as_json: AsJson = False,
     device: Device = "auto",
+    changes: Changes = None,
+    chat_url: ChatUrl = None,
+    prompts: Prompts = None,
 ) -> None:
     """Find an object by text. Prints its ids, score, position and caption."""
+    values = changed_settings(changes, prompts)
     if view is None and (mask or overlay):
         raise QueryError("--mask and --overlay draw on a photo. Name one with --view.")
     from openvoxel.cli import pictures
@@ -45,11 +61,13 @@ def query(
     from openvoxel.scene.scene import Scene
 
     with showing_progress() as progress:
-        opened = Scene(scene, device=device, progress=progress)
+        opened = Scene(scene, device=device, progress=progress, changes=values, chat_url=chat_url)
         if taken := [path for path in (mask, overlay) if path and opened.holds_photo(path)]:
             raise QueryError(f"{taken[0]} is a photo of the capture. Write the picture elsewhere.")
         photo = opened.photo(view) if view and overlay else None
-        answer = opened.query(text, view)
+        answer = opened.query(text, view, image=None if image is None else pictures.read_picture(image))
+        for note in answer.notes:
+            progress.note(note)
     if answer.mask is not None:
         if mask:
             pictures.save_picture(mask, answer.mask.astype("uint8") * 255)
@@ -83,13 +101,18 @@ def evaluate(
     scene: SceneOption = HERE,
     as_json: AsJson = False,
     device: Device = "auto",
+    changes: Changes = None,
+    chat_url: ChatUrl = None,
+    prompts: Prompts = None,
 ) -> None:
     """Score the scene against labelled queries."""
     from openvoxel.evaluation import scoring
     from openvoxel.scene.scene import Scene
 
     with showing_progress() as progress:
-        report = scoring.evaluate(Scene(scene, device=device, progress=progress), queries, progress)
+        values = changed_settings(changes, prompts)
+        opened = Scene(scene, device=device, progress=progress, changes=values, chat_url=chat_url)
+        report = scoring.evaluate(opened, queries, progress)
     if as_json:
         print(json.dumps(report.model_dump(), indent=2))
         return
@@ -100,11 +123,13 @@ def evaluate(
 def _print_json(answer: Answer, view: str | None) -> None:
     document = {
         "query": answer.query,
+        "refined": answer.refined,
         "view": view,
         "ids": answer.ids,
         "instances": [asdict(instance) for instance in answer.instances],
         "candidates": [asdict(instance) for instance in answer.candidates],
         "mask_pixels": None if answer.mask is None else int(answer.mask.sum()),
+        "notes": answer.notes,
     }
     print(json.dumps(document, indent=2))
 

@@ -3,24 +3,41 @@
 from __future__ import annotations
 
 from openvoxel.cli.making import run_stages
-from openvoxel.cli.options import HERE, Changes, Device, Profile, SceneOption
+from openvoxel.cli.options import (
+    HERE,
+    Changes,
+    ChatUrl,
+    DamUrl,
+    Device,
+    Profile,
+    SceneOption,
+    changed_settings,
+)
 from openvoxel.cli.terminal import print_table, printable, showing_progress
 from openvoxel.errors import SceneError
+from openvoxel.models.servers import Servers
+from openvoxel.scene.request import STAGES, Request
 
 CAPTURE_FOLDER = "demo-capture"
 ANSWER_FOLDER = "demo-answers"
 
 
 def demo(
-    scene: SceneOption = HERE, profile: Profile = None, changes: Changes = None, device: Device = "auto"
+    scene: SceneOption = HERE,
+    profile: Profile = None,
+    changes: Changes = None,
+    device: Device = "auto",
+    chat_url: ChatUrl = None,
+    dam_url: DamUrl = None,
 ) -> None:
     """Generate a small capture, run every stage on it with the real models, and answer a few queries."""
     from openvoxel.cli import pictures
-    from openvoxel.evaluation.scoring import mask_iou
+    from openvoxel.evaluation.metrics import mask_iou
     from openvoxel.scene.folder import SceneFolder, write_atomically, writing
     from openvoxel.scene.scene import Scene
     from openvoxel.synthetic.tabletop import Tabletop
 
+    values, servers = changed_settings(changes, None), Servers(chat_url, dam_url)
     capture = (scene / CAPTURE_FOLDER).resolve()
     if SceneFolder.exists(scene):
         taken = not SceneFolder(scene).manifest.capture.endswith(CAPTURE_FOLDER)
@@ -33,13 +50,13 @@ def demo(
         progress.note(f"Generating a capture in {scene / CAPTURE_FOLDER}.")
         for name, content in tabletop.files():
             write_atomically(capture / name, content)
-    run_stages(["build", "group", "caption"], scene, profile, changes, device, capture)
+    run_stages(Request(scene, STAGES, capture, profile, values, device, servers=servers))
 
     view = tabletop.held_out[0]
     truth = tabletop.shoot(tabletop.cameras[view]).ids
     rows = []
     with showing_progress() as progress:
-        opened = Scene(scene, device=device, progress=progress)
+        opened = Scene(scene, device=device, progress=progress, chat_url=chat_url)
         for number, thing in enumerate(tabletop.things[2:], 3):
             text = thing.name if number % 2 else thing.description
             answer = opened.query(text, view)

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from openvoxel.cli import asking, demo, exporting, making
+from openvoxel.cli import asking, batch, demo, exporting, making
 from openvoxel.cli.terminal import printable
 from openvoxel.errors import OpenVoxelError
 
@@ -25,15 +25,20 @@ for command in (demo.demo, making.run, making.build, making.group, making.captio
 app.command("list")(asking.list_objects)
 app.command("eval")(asking.evaluate)
 app.command("export")(exporting.export)
+app.command("batch")(batch.batch)
 app.command("settings")(making.list_settings)
 
 
 def main() -> None:
+    run_app(app, "openvoxel")
+
+
+def run_app(program: typer.Typer, name: str | None = None) -> None:
     # A damaged video gets our one error, and not the decoder's remarks besides.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
     try:
-        app(prog_name="openvoxel")
+        program(prog_name=name)
     except OpenVoxelError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

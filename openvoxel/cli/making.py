@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
+from textwrap import shorten
 
 from openvoxel.cli.options import (
     HERE,
     Capture,
     Changes,
+    ChatUrl,
+    DamUrl,
     Device,
     Force,
     Holdout,
     Profile,
+    Prompts,
     SceneOption,
     Svraster,
+    changed_settings,
 )
 from openvoxel.cli.terminal import print_table, printable, showing_progress
-from openvoxel.errors import SetupError
-
-if TYPE_CHECKING:
-    from openvoxel.scene.folder import Stage
+from openvoxel.models.servers import Servers
+from openvoxel.scene.request import STAGES, Request
 
 
 def run(
@@ -35,18 +36,13 @@ def run(
     force: Force = False,
     holdout: Holdout = None,
     svraster: Svraster = None,
+    chat_url: ChatUrl = None,
+    dam_url: DamUrl = None,
+    prompts: Prompts = None,
 ) -> None:
     """Build, group and caption. Skips what is up to date and resumes what was cut off."""
-    run_stages(
-        ["build", "group", "caption"],
-        scene,
-        profile,
-        _with_holdout(changes, holdout),
-        device,
-        capture,
-        force,
-        svraster,
-    )
+    values, servers = changed_settings(changes, prompts, holdout), Servers(chat_url, dam_url)
+    run_stages(Request(scene, STAGES, capture, profile, values, device, force, svraster, servers))
 
 
 def build(
@@ -60,21 +56,29 @@ def build(
     svraster: Svraster = None,
 ) -> None:
     """Make the voxels: fuse depth, fit photos, or import an SVRaster model."""
-    run_stages(["build"], scene, profile, _with_holdout(changes, holdout), device, capture, force, svraster)
+    values = changed_settings(changes, None, holdout)
+    run_stages(Request(scene, ["build"], capture, profile, values, device, force, svraster))
 
 
 def group(
     scene: SceneOption = HERE, profile: Profile = None, changes: Changes = None, device: Device = "auto"
 ) -> None:
     """Group the voxels into objects."""
-    run_stages(["group"], scene, profile, changes, device)
+    run_stages(Request(scene, ["group"], None, profile, changed_settings(changes, None), device))
 
 
 def caption(
-    scene: SceneOption = HERE, profile: Profile = None, changes: Changes = None, device: Device = "auto"
+    scene: SceneOption = HERE,
+    profile: Profile = None,
+    changes: Changes = None,
+    device: Device = "auto",
+    chat_url: ChatUrl = None,
+    dam_url: DamUrl = None,
+    prompts: Prompts = None,
 ) -> None:
     """Caption the groups and write scene_map.json."""
-    run_stages(["caption"], scene, profile, changes, device)
+    values, servers = changed_settings(changes, prompts), Servers(chat_url, dam_url)
+    run_stages(Request(scene, ["caption"], None, profile, values, device, servers=servers))
 
 
 def list_settings(scene: SceneOption = HERE, profile: Profile = None) -> None:
@@ -89,7 +93,7 @@ def list_settings(scene: SceneOption = HERE, profile: Profile = None) -> None:
     rows = [
         (
             f"{name}.{key}",
-            value if isinstance(value, str) else json.dumps(value),
+            _as_written(value),
             type(section).model_fields[key].description,
         )
         for name, section in settings
@@ -98,28 +102,22 @@ def list_settings(scene: SceneOption = HERE, profile: Profile = None) -> None:
     print_table(["setting", "value", "meaning"], rows)
 
 
-def run_stages(
-    stages: Sequence[Stage],
-    scene: Path,
-    profile: str | None,
-    changes: list[str] | None,
-    device: str,
-    capture: Path | None = None,
-    force: bool = False,
-    svraster: Path | None = None,
-) -> None:
-    values = dict(map(_name_and_value, changes or []))
+def _as_written(value: object) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value)
+    return shorten(value, 60) if "\n" in value else value
+
+
+def run_stages(request: Request) -> None:
     from openvoxel.scene import pipeline
     from openvoxel.scene.folder import SCENE_MAP
 
     with showing_progress() as progress:
-        pipeline.run(
-            pipeline.Request(scene, stages, capture, profile, values, device, force, svraster), progress
-        )
-    if "build" in stages:
-        _report_held_out(scene, device)
-    if "caption" in stages:
-        print(printable(str(scene / SCENE_MAP)))
+        pipeline.run(request, progress)
+    if "build" in request.stages:
+        _report_held_out(request.scene, request.device)
+    if "caption" in request.stages:
+        print(printable(str(request.scene / SCENE_MAP)))
 
 
 def _report_held_out(scene: Path, device: str) -> None:
@@ -127,18 +125,8 @@ def _report_held_out(scene: Path, device: str) -> None:
     from openvoxel.scene.scene import Scene
 
     opened = Scene(scene, device=device)
-    if opened.settings.capture.holdout and (scores := held_out_fidelity(opened)):
+    capture = opened.settings.capture
+    if (capture.holdout or capture.test_views) and (scores := held_out_fidelity(opened)):
         rows = [(score.view, "x".join(map(str, score.size)), f"{score.psnr:.2f}") for score in scores]
         mean = ("mean", "", f"{fmean(score.psnr for score in scores):.2f}")
         print_table(["held-out photo", "size", "PSNR (dB)"], [*rows, mean])
-
-
-def _with_holdout(changes: list[str] | None, holdout: int | None) -> list[str] | None:
-    return changes if holdout is None else [*(changes or []), f"capture.holdout={holdout}"]
-
-
-def _name_and_value(change: str) -> tuple[str, str | None]:
-    name, equals, value = change.partition("=")
-    if not equals:
-        raise SetupError(f"--set {change} has no value. Write it as --set NAME=VALUE.")
-    return name.strip(), None if value == "null" else value

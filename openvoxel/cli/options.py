@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from openvoxel.errors import SetupError
 
 HERE = Path()
 
@@ -20,7 +22,9 @@ SceneOption = Annotated[
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Profile = Annotated[
     str | None,
-    typer.Option(help="small, paper or a YAML file.", show_default="the scene's own settings, or small"),
+    typer.Option(
+        help="small, large, paper or a YAML file.", show_default="the scene's own settings, or small"
+    ),
 ]
 Changes = Annotated[
     list[str] | None,
@@ -41,3 +45,50 @@ Svraster = Annotated[
     typer.Option(metavar="MODEL_DIR", help="Take the voxels from this SVRaster model of the capture."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ChatUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        envvar="OPENVOXEL_CHAT_URL",
+        help="Send the chat model's prompts and pictures to this OpenAI-compatible server.",
+    ),
+]
+DamUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="OPENVOXEL_DAM_URL", help="Describe Anything's server."),
+]
+Prompts = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Your own caption.txt, refine.txt or retrieve.txt.")
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Scenes at once on this machine.", show_default="one a GPU, or 1")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers see the same files.")
+]
+
+
+def changed_settings(
+    changes: list[str] | None, prompts: Path | None, holdout: int | None = None
+) -> dict[str, Any]:
+    """What --set, --prompts and --holdout ask for."""
+    from openvoxel.settings import read_prompts
+
+    values: dict[str, Any] = dict(map(_name_and_value, changes or []))
+    values |= {} if prompts is None else read_prompts(prompts)
+    return values if holdout is None else values | {"capture.holdout": holdout}
+
+
+def portable_profile(profile: str | None, values: dict[str, Any]) -> str | None:
+    """Checked here once and not on every worker, and named so that any working folder finds it."""
+    from openvoxel.settings import DEFAULT_PROFILE, load_profile, profile_names
+
+    load_profile(profile or DEFAULT_PROFILE).changed(values)
+    return profile if profile is None or profile in profile_names() else str(Path(profile).absolute())
+
+
+def _name_and_value(change: str) -> tuple[str, str | None]:
+    name, equals, value = change.partition("=")
+    if not equals:
+        raise SetupError(f"--set {change} has no value. Write it as --set NAME=VALUE.")
+    return name.strip(), None if value == "null" else value

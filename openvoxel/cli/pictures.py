@@ -1,4 +1,4 @@
-"""The pictures that a query writes."""
+"""The pictures that a query reads and writes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from openvoxel.capture.images import encode_image
+from openvoxel.capture.images import encode_image, image_size, read_photo
 from openvoxel.errors import SetupError
 from openvoxel.scene.folder import write_atomically
 
@@ -26,6 +26,10 @@ def overlay(photo: np.ndarray, mask: np.ndarray) -> np.ndarray:
     picture[grown > 0] = OUTLINE
     picture[mask] = photo[mask]
     return picture
+
+
+def read_picture(path: Path) -> np.ndarray:
+    return read_photo(path, image_size(path, upright=True), upright=True)
 
 
 def check_destination(path: Path, suffixes: tuple[str, ...]) -> None:

@@ -60,18 +60,19 @@ class _Lines(Progress):
     """For log files, where a bar would show only once it is full."""
 
     def __init__(self) -> None:
-        self._started = self._printed = 0.0
+        self._started: dict[str, float] = {}
+        self._printed: dict[str, float] = {}
 
     def update(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if done == 0:
-            self._started = self._printed = now
+        if done == 0 or task not in self._started:
+            self._started[task] = self._printed[task] = now
         elif done == total:
-            self.note(f"{task}: {total} done in {timedelta(seconds=round(now - self._started))}")
-        elif now - self._printed > SECONDS_BETWEEN_LINES:
-            left = (now - self._started) * (total - done) / done
+            self.note(f"{task}: {total} done in {timedelta(seconds=round(now - self._started[task]))}")
+        elif now - self._printed[task] > SECONDS_BETWEEN_LINES:
+            left = (now - self._started[task]) * (total - done) / done
             self.note(f"{task}: {done} of {total}, {timedelta(seconds=round(left))} left")
-            self._printed = now
+            self._printed[task] = now
 
     def note(self, message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)

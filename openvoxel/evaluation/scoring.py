@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from openvoxel.capture.images import read_mask
 from openvoxel.errors import QueryError
+from openvoxel.evaluation.metrics import best_overlap, mask_iou
 from openvoxel.evaluation.query_file import LabelledQuery, read_queries
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.matching import iou, overlaps
 from openvoxel.scene.scene import Scene
 from openvoxel.stages import Progress
 
@@ -43,7 +43,9 @@ def evaluate(scene: Scene, query_file: Path, progress: Progress) -> Report:
     objects = len(scene.objects)
     # First, since it also finds a bad view or mask before any model is loaded.
     best_group = _best_group(scene, queries, query_file)
-    scores = [_score(scene, query, query_file) for query in progress.track("Scoring queries", queries)]
+    scores = [
+        _score(scene, query, query_file, progress) for query in progress.track("Scoring queries", queries)
+    ]
     kinds = {query.kind: _mean([s.score for s in scores if s.kind == query.kind]) for query in queries}
     return Report(objects=objects, best_group=best_group, kinds=kinds, queries=scores)
 
@@ -54,14 +56,6 @@ def _best_group(scene: Scene, queries: Sequence[LabelledQuery], query_file: Path
     labels = (_label(scene, view, mask) for (_, mask), view in distinct.items() if mask is not None)
     scores = [best_overlap(truth, scene.render(camera).ids) for camera, truth in labels]
     return _mean(scores) if scores else None
-
-
-def best_overlap(truth: np.ndarray, ids: np.ndarray) -> float:
-    return 100 * float(iou(overlaps(truth, ids))[1:, 1:].max(initial=0))
-
-
-def mask_iou(first: np.ndarray, second: np.ndarray) -> float:
-    return 100 * int((first & second).sum()) / max(1, int((first | second).sum()))
 
 
 def _label(scene: Scene, view: str, path: Path) -> tuple[Camera, np.ndarray]:
@@ -78,7 +72,7 @@ def _label(scene: Scene, view: str, path: Path) -> tuple[Camera, np.ndarray]:
     return camera.resized(width, height), truth
 
 
-def _score(scene: Scene, query: LabelledQuery, query_file: Path) -> QueryScore:
+def _score(scene: Scene, query: LabelledQuery, query_file: Path, progress: Progress) -> QueryScore:
     path = query.mask_path(query_file)
     if path is None:
         answer = scene.query(query.text, query.view)
@@ -88,6 +82,8 @@ def _score(scene: Scene, query: LabelledQuery, query_file: Path) -> QueryScore:
         answer = scene.query(query.text, camera)
         assert answer.mask is not None
         score = mask_iou(answer.mask, truth)
+    for note in answer.notes:
+        progress.note(f"{query.text!r}: {note}")
     return QueryScore(text=query.text, kind=query.kind, view=query.view, ids=answer.ids, score=score)
 
 

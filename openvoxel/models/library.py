@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from openvoxel.models.loading import Loader
-from openvoxel.models.roles import Describer, ImageEmbedder, Segmenter, TextEmbedder
+from openvoxel.models.roles import Chat, Describer, ImageEmbedder, Segmenter, TextEmbedder
+from openvoxel.settings import ChatSettings
 
 
 class ModelLibrary:
@@ -13,14 +14,23 @@ class ModelLibrary:
         self._loader = loader
 
     def segmenter(self, name: str) -> Segmenter:
-        from openvoxel.models.sam2 import Sam2
+        from openvoxel.models.sam import Sam
 
-        return Sam2(name, self._loader)
+        return Sam(name, self._loader)
 
     def describer(self, name: str) -> Describer:
         from openvoxel.models.smolvlm import SmolVlm
 
         return SmolVlm(name, self._loader)
+
+    def chat(self, name: str, settings: ChatSettings, url: str | None) -> Chat:
+        if url:
+            from openvoxel.models.endpoint_chat import EndpointChat
+
+            return EndpointChat(name, url, settings, self._loader.progress)
+        from openvoxel.models.local_chat import LocalChat
+
+        return LocalChat(name, settings, self._loader)
 
     def image_embedder(self, name: str) -> ImageEmbedder:
         from openvoxel.models.embedders import Siglip

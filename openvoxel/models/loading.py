@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,6 +38,12 @@ def choose_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def describe_machine(device: torch.device) -> str:
+    gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
+    processor = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{processor}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+
+
 @dataclass(frozen=True)
 class Loader:
     device: torch.device
@@ -47,14 +55,25 @@ class Loader:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
     def model(self, kind: Any, name: str, dtype: torch.dtype | None = None) -> Any:
-        dtype = dtype or choose_dtype(self.device)
+        return self._whole(kind, name, dtype=dtype or choose_dtype(self.device)).to(self.device)
+
+    def large_model(self, kind: Any, name: str) -> Any:
+        """Straight onto the device. Where no one GPU is named, accelerate spills what does not fit."""
+        # An earlier stage's model may linger in a reference cycle, or in torch's cache.
+        gc.collect()
+        torch.cuda.empty_cache()
+        spills = self.device.type == "cuda" and self.device.index is None
+        placement = "sequential" if spills else self.device
+        return self._whole(kind, name, dtype=choose_dtype(self.device), device_map=placement)
+
+    def _whole(self, kind: Any, name: str, **options: Any) -> Any:
         model, report = self._pretrained(
-            kind, name, dtype=dtype, use_safetensors=True, output_loading_info=True
+            kind, name, use_safetensors=True, output_loading_info=True, **options
         )
         # transformers would fill these with random numbers and go on.
         if report["missing_keys"]:
             raise SetupError(f"{name} is not a {kind.__name__}. Check the `models` settings.")
-        return model.to(self.device).eval()
+        return model.eval()
 
     def processor(self, kind: Any, name: str, **options: Any) -> Any:
         return self._pretrained(kind, name, **options)

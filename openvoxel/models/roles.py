@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -65,4 +65,42 @@ class ImageEmbedder(TextEmbedder, Protocol):
 
     def embed_images(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         """[I, D] unit vectors."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A thing in a photo."""
+
+    photo: np.ndarray
+    mask: np.ndarray  # [H, W] bool on the photo's pixels, never empty
+
+
+class RegionDescriber(Protocol):
+    def describe(self, regions: Sequence[Region], instruction: str) -> str:
+        """Free text on the one thing that all the regions show."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class ChatPrompt:
+    instructions: str  # ours or the user's; what a model or a photo said belongs in ``text``
+    text: str
+    pictures: Sequence[np.ndarray] = ()
+    schema: Mapping[str, Any] | None = None  # of the JSON object that is wanted; it may be ignored
+    max_tokens: int = 256
+    seed: int | None = None  # None asks for the likeliest reply, a number for a sampled one
+
+
+@dataclass(frozen=True)
+class ChatReply:
+    text: str
+    cut_off: bool = False
+
+
+class Chat(Protocol):
+    name: str
+
+    def reply(self, prompts: Sequence[ChatPrompt]) -> list[ChatReply]:
+        """Raises PromptTooLong, and never cuts a prompt."""
         ...

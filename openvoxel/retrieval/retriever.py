@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from openvoxel.captioning.wording import one_line
 from openvoxel.errors import QueryError
 from openvoxel.grouping.groups import Groups
 from openvoxel.models.roles import ImageEmbedder, TextEmbedder
+from openvoxel.retrieval.map_reader import MapReader
 from openvoxel.settings import QuerySettings
 
 MAX_QUERY_CHARACTERS = 1000
@@ -40,6 +41,14 @@ class Match:
     score: float
 
 
+@dataclass(frozen=True)
+class Finding:
+    matches: list[Match]  # may be empty
+    candidates: list[Match]  # the next best
+    refined: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
 def checked_query(text: str) -> str:
     if len(text) > MAX_QUERY_CHARACTERS:
         raise QueryError(f"the query has {len(text):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
@@ -62,37 +71,54 @@ class Retriever:
         self._ids = np.array([entry.id for entry in objects])
         self._evidence, self._settings = evidence, settings
         self._image_embedder, self._text_embedder = image_embedder, text_embedder
-        row_of = {entry.id: row for row, entry in enumerate(objects)}
+        self._row_of = row_of = {entry.id: row for row, entry in enumerate(objects)}
         self._sizes = np.array([entry.voxels for entry in objects])
         self._links: list[list[tuple[int, float]]] = [[] for _ in objects]
         for (first, second), share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
             self._links[row_of[first]].append((row_of[second], share))
             self._links[row_of[second]].append((row_of[first], share))
 
-    def find(self, text: str, visible_ids: np.ndarray | None = None) -> tuple[list[Match], list[Match]]:
-        """The answer, which may be empty, and the next best objects."""
-        scores = self._scores(text)
+    def find(self, text: str, visible_ids: np.ndarray | None = None) -> Finding:
+        scores = self.scores(text)
         standing = scores + SIZE_BONUS * np.log(self._sizes)
         matches = self._settings.always_answer | (scores >= self._settings.min_score)
         good_enough = standing >= standing[matches].min(initial=np.inf)
         bonus = 0 if visible_ids is None else VISIBLE_BONUS * np.isin(self._ids, visible_ids)
         ranked = np.lexsort((-(standing + bonus), ~good_enough)).tolist()
-        answer = self._pieces(ranked[0], scores) if good_enough.any() else []
+        return self._finding(ranked[:1] if good_enough.any() else [], ranked, scores)
+
+    def find_by_reading(self, text: str, reader: MapReader, picture: np.ndarray | None) -> Finding:
+        """The reader chooses. The scores only order a shortlist and the next best objects."""
+        scores = self.scores(text)
+        ranked = np.argsort(-scores, kind="stable").tolist()
+        reading = reader.read(text, self._ids[ranked].tolist(), picture)
+        notes = []
+        if reading.objects_read < len(ranked):
+            notes.append(
+                f"The map's {len(ranked):,} objects are too many for the chat model's context. It read the "
+                f"{reading.objects_read:,} whose looks and captions are nearest to the query."
+            )
+        finding = self._finding([self._row_of[id_] for id_ in reading.ids], ranked, scores)
+        return replace(finding, refined=reading.refined, notes=notes)
+
+    def _finding(self, chosen: list[int], ranked: list[int], scores: np.ndarray) -> Finding:
+        answer = self._pieces(chosen, scores) if chosen else []
         others = [[row] for row in ranked if row not in answer][:CANDIDATES]
 
         def match(rows: list[int]) -> Match:
             return Match(self._ids[rows].tolist(), float(scores[rows[0]]))
 
-        return [match(answer)] if answer else [], [match(rows) for rows in others]
+        return Finding([match(answer)] if answer else [], [match(rows) for rows in others])
 
-    def _scores(self, text: str) -> np.ndarray:
+    def scores(self, text: str) -> np.ndarray:
+        """In the map's order."""
         as_picture = self._image_embedder.embed_texts([text, f"a photo of {text}."]).sum(axis=0)
         looks = self._evidence.pictures @ (as_picture / np.linalg.norm(as_picture))
         captions = (self._evidence.texts @ self._text_embedder.embed_texts([text])[0]).max(axis=1)
         return looks + CAPTION_WEIGHT * captions
 
-    def _pieces(self, best: int, scores: np.ndarray) -> list[int]:
-        pieces = [best]
+    def _pieces(self, chosen: list[int], scores: np.ndarray) -> list[int]:
+        best, pieces = chosen[0], [*chosen]
         least = scores[best] - PIECE_MARGIN * (scores[best] - np.median(scores))
         for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
             for row, share in self._links[piece]:

@@ -29,6 +29,8 @@ class Answer:
     instances: list[Instance]  # empty when nothing matches
     candidates: list[Instance]  # the next best, which are not part of the answer
     mask: np.ndarray | None = field(repr=False)  # [H, W] bool; None without a view
+    refined: str | None = None  # the query as a chat model restated it
+    notes: list[str] = field(default_factory=list)  # what the user should know of how it was found
 
     @property
     def ids(self) -> list[int]:

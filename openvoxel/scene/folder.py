@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Literal, TypeVar, get_args
+from typing import IO, Literal, TypeVar
 
 import filelock
 import numpy as np
@@ -19,21 +19,29 @@ import safetensors.numpy
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from openvoxel.errors import SceneError, first_fault
+from openvoxel.scene.request import STAGES, Stage
 from openvoxel.settings import Settings
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SCENE_MAP = "scene_map.json"
+EFFORT = "effort.json"
 
 Document = TypeVar("Document")
-Stage = Literal["build", "group", "caption"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
 _OUR_FOLDERS = re.compile(rf"(poses|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
 
 
 class StageRecord(BaseModel):
     fingerprint: str = Field(pattern=r"^[0-9a-f]{16}$")  # of the stage's inputs and settings
     files: dict[str, str]  # SHA-256 by name
+
+
+class Effort(BaseModel):
+    """What a stage's result cost. It lies beside the result, which stays the same from run to run."""
+
+    seconds: float  # of the run that finished it
+    resumed: bool  # that run found checkpoints, so the seconds are not the whole work
+    machine: str
 
 
 class ImportedModel(BaseModel):
@@ -130,6 +138,12 @@ class SceneFolder:
                 "Make the scene again in a new folder."
             ) from error
 
+    def effort(self, stage: Stage) -> Effort | None:
+        try:
+            return Effort.model_validate_json((self._folder(stage) / EFFORT).read_bytes())
+        except (OSError, ValidationError):
+            return None
+
     def is_current(self, stage: Stage, fingerprint: str) -> bool:
         """The stage has a whole result from these very inputs."""
         if not self.has(stage) or self.manifest.stages[stage].fingerprint != fingerprint:
@@ -176,12 +190,15 @@ class SceneWriter(SceneFolder):
     def store(self, name: str) -> FolderCheckpoints:
         return FolderCheckpoints(self.real_folder(name))
 
-    def commit(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], **changes: object) -> None:
+    def commit(
+        self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort, **changes: object
+    ) -> None:
         """Store a result. Until the manifest is replaced, readers see the scene as it was."""
         folder = self.path / stage_folder_name(stage, fingerprint)
         _remove(folder)
         for name, content in files.items():
             write_atomically(folder / name, content)
+        write_atomically(folder / EFFORT, effort.model_dump_json(indent=2).encode())
         checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         stages = dict(self.manifest.stages)
         if stage not in stages or stages[stage].files != checksums:
@@ -244,6 +261,9 @@ def writing(path: Path, new_capture: Path | None = None) -> Iterator[SceneWriter
 class FolderCheckpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+
+    def exist(self) -> bool:
+        return self._folder.exists()
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
         try:

@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from openvoxel.captioning.plan import CaptionPlan
 from openvoxel.captioning.stage import CaptionModels, caption
-from openvoxel.captioning.wording import prompts_text
 from openvoxel.capture.layouts import Unposed
 from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.grouping.stage import group
 from openvoxel.models.library import ModelLibrary
-from openvoxel.models.loading import Loader, choose_device
+from openvoxel.models.loading import Loader, choose_device, describe_machine
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.likeness import MIN_LIKENESS, likeness
 from openvoxel.reconstruct.stage import build
 from openvoxel.scene import results, stored_views
 from openvoxel.scene.folder import (
-    STAGES,
+    Effort,
     ImportedModel,
     Manifest,
     SceneFolder,
     SceneWriter,
-    Stage,
     fingerprint,
     stage_folder_name,
     writing,
 )
+from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.source import Capture, imported_model
 from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile
 from openvoxel.stages import Progress
@@ -40,18 +39,6 @@ from openvoxel.voxels.model import VoxelModel
 
 # Raise a stage's number when a change to its code should make `run` redo it.
 REVISIONS: dict[Stage, int] = {"build": 2, "group": 3, "caption": 3}
-
-
-@dataclass(frozen=True)
-class Request:
-    scene: Path
-    stages: Sequence[Stage] = STAGES
-    capture: Path | None = None  # None = the one that the scene was built from
-    profile: str | None = None  # None = the settings that the scene was last run with
-    changes: Mapping[str, Any] = field(default_factory=dict)
-    device: str = "auto"
-    force: bool = False  # replace a scene that was built from another capture or an SVRaster model
-    svraster: Path | None = None  # take the voxels from this model
 
 
 def run(request: Request, progress: Progress, models: ModelLibrary | None = None) -> None:
@@ -82,9 +69,12 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
                 f"{request.scene} was made from another capture, {before.capture}. Name a new folder "
                 "with -s, or pass --force to replace it."
             )
-        runner = _Runner(folder, capture, imported, settings, loader, models or ModelLibrary(loader))
+        plan = CaptionPlan(settings, request.servers)
+        runner = _Runner(folder, capture, imported, settings, plan, loader, models or ModelLibrary(loader))
         for stage in STAGES[: STAGES.index(request.stages[0])]:
             runner.require(stage)
+        if "caption" in request.stages and not all(map(runner.is_current, STAGES)):
+            plan.check(progress)
         for stage in request.stages:
             runner.bring_up_to_date(stage)
         folder.update(**runner.provenance())
@@ -114,24 +104,35 @@ class _Runner:
     capture: Capture
     imported: ImportedModel | None
     settings: Settings
+    caption_plan: CaptionPlan
     loader: Loader
     models: ModelLibrary
 
     def require(self, stage: Stage) -> None:
         self.folder.record(stage)
-        if not self.folder.is_current(stage, self._fingerprint(stage)):
+        if not self.is_current(stage):
             raise SceneError(
                 f"the result of `{stage}` in {self.folder.path} is damaged, or older than a change to the "
                 f"capture or the settings. Run `openvoxel {stage}` first, or `openvoxel run` for every stage."
             )
 
+    def is_current(self, stage: Stage) -> bool:
+        if not self.folder.has(stage):
+            return False
+        # Describe Anything's captions are not given up for lesser ones because its server is off.
+        acceptable = {self._fingerprint(stage), self._fingerprint(stage, self.caption_plan.at_its_best())}
+        return any(self.folder.is_current(stage, wanted) for wanted in acceptable)
+
     def bring_up_to_date(self, stage: Stage) -> None:
-        wanted = self._fingerprint(stage)
-        if self.folder.is_current(stage, wanted):
+        if self.is_current(stage):
             self.loader.progress.note(f"`{stage}` is up to date.")
             return
+        wanted, start = self._fingerprint(stage), time.monotonic()
+        resumed = self.folder.checkpoints(stage, wanted).exist()
         files = {"build": self._build, "group": self._group, "caption": self._caption}[stage](wanted)
-        self.folder.commit(stage, wanted, files, **self.provenance())
+        seconds = round(time.monotonic() - start, 1)
+        effort = Effort(seconds=seconds, resumed=resumed, machine=describe_machine(self.loader.device))
+        self.folder.commit(stage, wanted, files, effort, **self.provenance())
 
     def provenance(self) -> dict[str, object]:
         """The manifest's fields on what the results were made from."""
@@ -158,21 +159,18 @@ class _Runner:
             self._views, stored_views.photo_root(self.capture.path, self.folder.path, poses)
         )
 
-    def _fingerprint(self, stage: Stage) -> str:
-        models = self.settings.models
-        inputs: list[object] = [
-            REVISIONS[stage],
-            self.capture.digest,
-            getattr(self.settings, stage).model_dump(),
-        ]
+    def _fingerprint(self, stage: Stage, plan: CaptionPlan | None = None) -> str:
+        plan = plan or self.caption_plan
+        own = plan.settings_read() if stage == "caption" else getattr(self.settings, stage).model_dump()
+        inputs: list[object] = [REVISIONS[stage], self.capture.digest, own]
         inputs += [self.folder.record(earlier).files for earlier in STAGES[: STAGES.index(stage)]]
         if stage == "build":
             inputs += [hashlib.sha256(self._views_json).hexdigest()]
             inputs += [self.imported.digest if self.imported else self.settings.fit.model_dump()]
         if stage == "group":
-            inputs += [models.segmenter]
+            inputs += [self.settings.models.segmenter]
         if stage == "caption":
-            inputs += [models.describer, models.image_embedder, models.text_embedder, prompts_text()]
+            inputs += plan.models_and_prompts()
         return fingerprint(*inputs)
 
     def _build(self, wanted: str) -> dict[str, bytes]:
@@ -213,13 +211,13 @@ class _Runner:
         return results.group_files(groups)
 
     def _caption(self, wanted: str) -> dict[str, bytes]:
-        names = self.settings.models
-        captioned = caption(
+        names, plan = self.settings.models, self.caption_plan
+        scene_map, evidence, thumbnails = caption(
             self._rasterizer(),
             results.load_groups(self.folder, masks=True),
             self._training_views,
             CaptionModels(
-                self.models.describer(names.describer),
+                plan.writer(self.models),
                 self.models.image_embedder(names.image_embedder),
                 self.models.text_embedder(names.text_embedder),
             ),
@@ -227,7 +225,9 @@ class _Runner:
             self.loader.progress,
             self.folder.checkpoints("caption", wanted),
         )
-        return results.caption_files(*captioned, names, stage_folder_name("caption", wanted))
+        scene_map.captioned_by = plan.authors
+        folder = stage_folder_name("caption", wanted)
+        return results.caption_files(scene_map, evidence, thumbnails, names, folder)
 
     def _rasterizer(self) -> Rasterizer:
         return Rasterizer(results.load_model(self.folder, self.loader.device))

@@ -46,7 +46,7 @@ def caption_files(
         entry.model_copy(update={"thumbnail": f"{folder}/{entry.thumbnail}"}) for entry in scene_map.objects
     ]
     return {
-        SCENE_MAP: SceneMap(objects=objects).model_dump_json(indent=2).encode(),
+        SCENE_MAP: scene_map.model_copy(update={"objects": objects}).model_dump_json(indent=2).encode(),
         "evidence.safetensors": pack_arrays(vars(evidence)),
         "models.json": models.model_dump_json(indent=2).encode(),
     } | {name: encode_image(picture, "JPEG") for name, picture in thumbnails.items()}

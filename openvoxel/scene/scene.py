@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,18 +14,23 @@ import torch
 from openvoxel.captioning.scene_map import SceneMap, SceneObject
 from openvoxel.capture.images import image_size
 from openvoxel.capture.views import View, find_view
-from openvoxel.errors import CaptureError, SceneError
+from openvoxel.errors import CaptureError, QueryError, SceneError, SetupError
 from openvoxel.geometry.box import Box, as_point
 from openvoxel.geometry.camera import Camera
 from openvoxel.grouping.groups import Groups
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
+from openvoxel.models.servers import Servers
 from openvoxel.raster.rasterizer import Hits, Rasterizer
+from openvoxel.retrieval.map_reader import MapReader, checked_image
 from openvoxel.retrieval.retriever import Match, Retriever, checked_query
 from openvoxel.scene import results
 from openvoxel.scene.answers import Answer, Frame, Instance
 from openvoxel.scene.folder import SCENE_MAP, SceneFolder
 from openvoxel.stages import Progress
+
+QUERY_SETTINGS = ("query.", "chat.", "models.chat", "prompts.")
+VIEW_SIZE = 1024
 
 
 class Scene:
@@ -36,20 +43,30 @@ class Scene:
         device: str = "auto",
         progress: Progress | None = None,
         models: ModelLibrary | None = None,
+        changes: Mapping[str, Any] | None = None,
+        chat_url: str | None = None,
     ) -> None:
+        """``changes`` are to the settings of queries, and are not stored."""
+        self._servers = Servers(chat_url)
         self._folder = SceneFolder(Path(path).absolute())
         self._device = choose_device(device)
         self._models = models or ModelLibrary(Loader(self._device, progress or Progress()))
-        self.settings = self._folder.manifest.settings
+        self.settings = self._folder.manifest.settings.changed(changes or {})
+        if fixed := [name for name in changes or () if not name.startswith(QUERY_SETTINGS)]:
+            raise SetupError(f"{fixed[0]} has no effect on a query. Give it to `openvoxel run`.")
 
     @property
     def path(self) -> Path:
         return self._folder.path
 
-    @cached_property
+    @property
     def objects(self) -> list[SceneObject]:
         """The entries of the scene map."""
-        return self._folder.read_json("caption", SCENE_MAP, SceneMap).objects
+        return self.scene_map.objects
+
+    @cached_property
+    def scene_map(self) -> SceneMap:
+        return self._folder.read_json("caption", SCENE_MAP, SceneMap)
 
     @property
     def views(self) -> list[str]:
@@ -90,29 +107,57 @@ class Scene:
             hits.camera, picture.color.cpu().numpy(), hits.depth.cpu().numpy(), lambda: self._ids(hits)
         )
 
-    def query(self, text: str, view: str | Camera | None = None) -> Answer:
-        """The object that ``text`` describes and, with a view, its mask there."""
+    def query(
+        self, text: str, view: str | Camera | None = None, *, image: np.ndarray | None = None
+    ) -> Answer:
+        """The object that ``text`` describes and, with a view, its mask there.
+
+        ``image`` [H, W, 3] uint8 is shown to the chat model with the text.
+        """
         text = checked_query(text)
         self._folder.record("caption")
         camera = None if view is None else self.camera(view)
         seen = None if camera is None else self._ids(self._rasterizer.trace(camera))
-        visible = None if seen is None else np.flatnonzero(np.bincount(seen.ravel()))
-        matches, candidates = self._retriever.find(text, visible)
-        ids = [id_ for match in matches for id_ in match.ids]
+        picture = self._picture_for_chat(camera, image)
+        if self.settings.query.method == "chat":
+            found = self._retriever.find_by_reading(text, self._reader, picture)
+        else:
+            visible = None if seen is None else np.flatnonzero(np.bincount(seen.ravel()))
+            found = self._retriever.find(text, visible)
+        ids = [id_ for match in found.matches for id_ in match.ids]
         if camera is None or seen is None:
             mask = None
         elif self.settings.query.mask == "isolated":
-            mask = self._silhouette(ids, camera)
+            mask = self.silhouette(ids, camera)
         else:
             mask = np.isin(seen, ids)
-        return Answer(text, [*map(self._instance, matches)], [*map(self._instance, candidates)], mask)
+        instances, candidates = ([*map(self._instance, kind)] for kind in (found.matches, found.candidates))
+        return Answer(text, instances, candidates, mask, found.refined, found.notes)
+
+    def similarities(self, text: str) -> np.ndarray:
+        """Each object's score for ``text``, in the map's order."""
+        return self._retriever.scores(checked_query(text))
+
+    def silhouette(self, ids: list[int], camera: Camera) -> np.ndarray:
+        """[H, W] bool: these objects rendered with nothing in front."""
+        chosen = torch.isin(self._voxel_ids, self._voxel_ids.new_tensor(ids))
+        return Rasterizer(self._rasterizer.model.select(chosen)).trace(camera).solid.cpu().numpy()
+
+    def _picture_for_chat(self, camera: Camera | None, image: np.ndarray | None) -> np.ndarray | None:
+        uses_chat = self.settings.query.method == "chat"
+        if image is not None:
+            if not uses_chat:
+                raise QueryError(
+                    "only a chat model looks at an image. Leave it out, or set query.method=chat."
+                )
+            return checked_image(image)
+        if camera is None or not (uses_chat and self.settings.query.show_view):
+            return None
+        # Not the photo, which no model may see on the way to its mask.
+        return (self.render(camera.limited_to(VIEW_SIZE)).color * 255).round().astype(np.uint8)
 
     def _ids(self, hits: Hits) -> np.ndarray:
         return hits.ids(self._voxel_ids).cpu().numpy()
-
-    def _silhouette(self, ids: list[int], camera: Camera) -> np.ndarray:
-        chosen = torch.isin(self._voxel_ids, self._voxel_ids.new_tensor(ids))
-        return Rasterizer(self._rasterizer.model.select(chosen)).trace(camera).solid.cpu().numpy()
 
     def _instance(self, match: Match) -> Instance:
         by_id = {entry.id: entry for entry in self.objects}
@@ -142,6 +187,11 @@ class Scene:
                 f"the groups in {self.path} do not fit its voxels. Make the scene again in a new folder."
             )
         return torch.tensor(self._groups.voxel_ids, device=self._device)
+
+    @cached_property
+    def _reader(self) -> MapReader:
+        chat = self._models.chat(self.settings.models.chat, self.settings.chat, self._servers.chat_url)
+        return MapReader(chat, self.objects, self.settings)
 
     @cached_property
     def _retriever(self) -> Retriever:

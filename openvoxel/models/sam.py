@@ -1,4 +1,4 @@
-"""SAM 2 as the segmenter."""
+"""SAM 2, or the first SAM, as the segmenter."""
 
 from __future__ import annotations
 
@@ -7,28 +7,38 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Sam2Model, Sam2Processor
+from torch.nn.functional import interpolate, pad
+from transformers import AutoConfig, Sam2Model, Sam2Processor, SamModel, SamProcessor
 
 from openvoxel.models.loading import Loader
 from openvoxel.models.roles import Proposal
 
 
-class Sam2:
+class Sam:
     def __init__(self, name: str, loader: Loader) -> None:
         self._loader = loader
-        self._model = loader.model(Sam2Model, name, torch.float32)
-        self._processor = loader.processor(Sam2Processor, name)
+        self._is_first = loader.processor(AutoConfig, name).model_type == "sam"
+        self._model = loader.model(SamModel if self._is_first else Sam2Model, name, torch.float32)
+        self._processor = loader.processor(SamProcessor if self._is_first else Sam2Processor, name)
 
     @torch.inference_mode()
     def prepare(self, photo: np.ndarray, mask_size: tuple[int, int]) -> _Photo:
         inputs = self._processor(images=photo, input_data_format="channels_last", return_tensors="pt")
         with self._loader.autocast():
             embeddings = self._model.get_image_embeddings(inputs.pixel_values.to(self._loader.device))
-        return _Photo(self._model, self._loader, [level.contiguous() for level in embeddings], mask_size)
+        if not self._is_first:
+            levels = [level.contiguous() for level in embeddings]
+            return _Photo(self._model, self._loader, levels, mask_size, frame=mask_size)
+        # SAM 2 stretches a photo to its square; the first SAM pads it.
+        return _Photo(self._model, self._loader, embeddings, mask_size, frame=(max(mask_size),) * 2)
 
 
 class _Photo:
-    def __init__(self, model: Any, loader: Loader, embeddings: list[Tensor], size: tuple[int, int]) -> None:
+    def __init__(
+        self, model: Any, loader: Loader, embeddings: Any, size: tuple[int, int], frame: tuple[int, int]
+    ) -> None:
+        """``frame`` is the model's square in pixels of the masks, which fill ``size`` of it."""
+        self._frame = frame
         self._model, self._loader, self._embeddings, self._size = model, loader, embeddings, size
         # On a CPU, one prompt's activations fit the cache and a batch's do not: half the time a prompt.
         self._batch = 1 if loader.device.type == "cpu" else 64
@@ -52,7 +62,7 @@ class _Photo:
         logits, _ = self._decode(
             input_points=self._in_model_frame(np.concatenate([inside, outside]))[None, None],
             input_labels=torch.tensor([[[1] * len(inside) + [0] * len(outside)]], device=device),
-            input_masks=torch.from_numpy(hint).float().to(device)[None, None],
+            input_masks=self._hint_in_model_frame(hint),
             multimask_output=False,
         )
         return self._masks(logits)[0, 0]
@@ -68,8 +78,14 @@ class _Photo:
 
     def _in_model_frame(self, points: np.ndarray) -> Tensor:
         # The model itself adds the half pixel that leads from an index to a centre.
-        scale = self._model.config.prompt_encoder_config.image_size / np.array(self._size)
+        scale = self._model.config.prompt_encoder_config.image_size / np.array(self._frame)
         return torch.from_numpy((points + 0.5) * scale - 0.5).float().to(self._loader.device)
+
+    def _hint_in_model_frame(self, hint: np.ndarray) -> Tensor:
+        logits = torch.from_numpy(hint).float().to(self._loader.device)[None, None]
+        logits = pad(logits, (0, self._frame[0] - self._size[0], 0, self._frame[1] - self._size[1]))
+        side = self._model.config.prompt_encoder_config.image_size // 4
+        return interpolate(logits, (side, side), mode="bilinear", antialias=True)
 
     def _decode(self, **prompts: Any) -> tuple[Tensor, Tensor]:
         with self._loader.autocast():
@@ -77,4 +93,5 @@ class _Photo:
         return output.pred_masks[0].float(), output.iou_scores[0].float()
 
     def _masks(self, logits: Tensor) -> np.ndarray:
-        return (torch.nn.functional.interpolate(logits, self._size[::-1], mode="bilinear") > 0).cpu().numpy()
+        whole = interpolate(logits, self._frame[::-1], mode="bilinear")
+        return (whole[..., : self._size[1], : self._size[0]] > 0).contiguous().cpu().numpy()

@@ -1,0 +1,1 @@
+"""Many scenes, spread over the workers of a Dask cluster."""

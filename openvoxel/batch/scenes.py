@@ -1,0 +1,41 @@
+"""A job for each of many captures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from openvoxel.capture.layouts import is_video
+from openvoxel.capture.views import short_names
+from openvoxel.errors import SetupError
+from openvoxel.models.library import ModelLibrary
+from openvoxel.scene import pipeline
+from openvoxel.scene.request import Request
+from openvoxel.scene.scene import Scene
+from openvoxel.scene.stored_views import capture_folder
+from openvoxel.stages import Progress
+
+
+def named(captures: Sequence[Path]) -> dict[str, Path]:
+    """Each capture under its own name, with as many of its folders as tell it from its namesakes."""
+    distinct = list({path.resolve(): path.absolute() for path in captures}.items())
+    stems = [_stem(resolved if given.name == ".." else given) for resolved, given in distinct]
+    names: dict[str, Path] = {}
+    for stem, (resolved, _) in zip(stems, distinct, strict=True):
+        namesakes = [other for other in stems if other.name.lower() == stem.name.lower()]
+        name = short_names(namesakes)[namesakes.index(stem)].strip("/").replace("/", "-")
+        if name.lower() in map(str.lower, names):
+            raise SetupError(f"{resolved} would share the scene {name}.ovx with another capture. Rename it.")
+        names[name] = resolved
+    return names
+
+
+def _stem(capture: Path) -> PurePosixPath:
+    path = capture.with_suffix("") if is_video(capture) else capture_folder(capture)
+    return PurePosixPath(path.as_posix())
+
+
+def make_scene(request: Request, models: ModelLibrary | None, progress: Progress) -> int:
+    """Returns the number of its objects."""
+    pipeline.run(request, progress, models)
+    return len(Scene(request.scene, device="cpu").objects)

@@ -1,0 +1,88 @@
+"""Which models write the captions, given the settings and the servers at hand."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from openvoxel.captioning.chat_wording import ChatCaptioner
+from openvoxel.captioning.wording import prompts_text
+from openvoxel.models.describe_anything import DescribeAnything
+from openvoxel.models.library import ModelLibrary
+from openvoxel.models.roles import Describer
+from openvoxel.models.servers import Servers
+from openvoxel.settings import Settings
+from openvoxel.stages import Progress
+
+
+@dataclass(frozen=True)
+class CaptionPlan:
+    settings: Settings
+    servers: Servers
+    assumes_dam: bool = False
+
+    def at_its_best(self) -> CaptionPlan:
+        """The plan that the settings ask for, as if every server were named."""
+        return CaptionPlan(self.settings, self.servers, assumes_dam=True)
+
+    @property
+    def authors(self) -> str:
+        models = self.settings.models
+        names = ["Describe Anything"] * self._uses_dam + [models.chat] * self._uses_chat
+        return " and ".join(names) or models.describer
+
+    def settings_read(self) -> dict[str, object]:
+        """A change to any other caption setting must not make the captions stale."""
+        return self.settings.caption.model_dump(include={"views"} if self._asks_questions else None)
+
+    def models_and_prompts(self) -> list[object]:
+        models, prompts = self.settings.models, self.settings.prompts
+        embedders = [models.image_embedder, models.text_embedder]
+        if self._asks_questions:
+            return [self.authors, *embedders, prompts_text()]
+        texts = [prompts.text(name) for name in ("caption", "describe", "marking")]
+        return [self.authors, *embedders, texts, self.settings.chat.max_pixels]
+
+    def check(self, progress: Progress) -> None:
+        """Tries the servers, and says where the plan is not what the user may expect."""
+        from openvoxel.models.endpoint_chat import EndpointChat
+
+        settings, chat_url, dam_url = self.settings, self.servers.chat_url, self.servers.dam_url
+        if dam_url and self._uses_dam:
+            DescribeAnything(dam_url, settings.chat.timeout).check()
+        elif dam_url:
+            progress.note(f"--dam-url is not used: caption.method is {settings.caption.method}, not dam.")
+        elif settings.caption.method == "dam":
+            progress.note(
+                f"No Describe Anything server is named (--dam-url), so {settings.models.chat} describes the "
+                "regions itself. The paper finds that weaker."
+            )
+        if chat_url and self._uses_chat:
+            chat = EndpointChat(settings.models.chat, chat_url, settings.chat, progress)
+            chat.check(settings.caption.frames)
+        elif chat_url and settings.query.method != "chat":
+            progress.note("--chat-url is not used: these settings need no chat model. See --profile large.")
+
+    def writer(self, library: ModelLibrary) -> Describer | ChatCaptioner:
+
+        settings, dam_url = self.settings, self.servers.dam_url
+        if self._asks_questions:
+            return library.describer(settings.models.describer)
+        return ChatCaptioner(
+            DescribeAnything(dam_url, settings.chat.timeout) if dam_url and self._uses_dam else None,
+            library.chat(settings.models.chat, settings.chat, self.servers.chat_url)
+            if self._uses_chat
+            else None,
+            settings,
+        )
+
+    @property
+    def _asks_questions(self) -> bool:
+        return self.settings.caption.method == "questions"
+
+    @property
+    def _uses_dam(self) -> bool:
+        return self.settings.caption.method == "dam" and (self.assumes_dam or bool(self.servers.dam_url))
+
+    @property
+    def _uses_chat(self) -> bool:
+        return not self._asks_questions and (self.settings.caption.canonical or not self._uses_dam)

@@ -1,0 +1,26 @@
+"""What the user asks the pipeline to do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from openvoxel.models.servers import Servers
+
+Stage = Literal["build", "group", "caption"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+@dataclass(frozen=True)
+class Request:
+    scene: Path
+    stages: Sequence[Stage] = STAGES
+    capture: Path | None = None  # None = the one that the scene was built from
+    profile: str | None = None  # None = the settings that the scene was last run with
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    device: str = "auto"
+    force: bool = False  # replace a scene that was built from another capture or an SVRaster model
+    svraster: Path | None = None  # take the voxels from this model
+    servers: Servers = field(default_factory=Servers)

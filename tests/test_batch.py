@@ -1,0 +1,156 @@
+"""Many scenes on a real Dask scheduler with two worker processes."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import jobs
+import psutil
+import pytest
+import torch
+from doubles import Models, TrueSegmenter
+from textured import Notes
+
+from openvoxel.batch import cluster, spreading
+from openvoxel.batch.cluster import connected, worker_environments
+from openvoxel.batch.scenes import make_scene, named
+from openvoxel.batch.spreading import Failure, spread
+from openvoxel.errors import SetupError
+from openvoxel.scene.folder import SceneFolder
+from openvoxel.scene.request import STAGES, Request
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    """As a user starts one. Its workers have two threads each, which must not mean two scenes."""
+    folder = tmp_path_factory.mktemp("dask")
+    shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    shared += ["--scheduler-file", folder / "scheduler.json"]
+    commands = [
+        ["scheduler", "--port", "0"],
+        ["worker", "--nworkers", "2", "--nthreads", "2", "--memory-limit", "0"],
+    ]
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parent),
+        "DASK_TEMPORARY_DIRECTORY": str(folder),
+    }
+    start = partial(subprocess.Popen, cwd=folder, env=environment, stderr=subprocess.DEVNULL)
+    processes = [start([sys.executable, "-m", "dask", *command, *shared]) for command in commands]
+    try:
+        for _ in range(600):
+            if (file := folder / "scheduler.json").exists() and file.read_text().endswith("}"):
+                break
+            time.sleep(0.1)
+        yield json.loads(file.read_text())["address"]
+    finally:
+        for process in processes:
+            for member in [*psutil.Process(process.pid).children(recursive=True), process][::-1]:
+                member.kill()
+            process.wait()
+
+
+@pytest.fixture
+def client(scheduler):
+    with connected(scheduler, None, "cpu", 2) as client:
+        client.wait_for_workers(2, timeout=60)
+        yield client
+
+
+def test_workers_run_side_by_side_with_one_job_each(client, tmp_path):
+    notes = Notes()
+    pids = spread({name: partial(jobs.meet, tmp_path, name) for name in "ab"}, client, notes)
+    assert len({*pids.values(), os.getpid()}) == 3 and {"a: met", "b: met"} <= set(notes.heard)
+    assert [*spread({name: partial(jobs.alone, tmp_path) for name in "abcd"}, client, notes).values()] == [
+        "alone"
+    ] * 4
+
+
+def test_a_bad_job_a_bug_and_a_job_that_kills_its_workers_cost_no_other(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(spreading, "MAX_DEATHS", 2)
+    work = {"killer": jobs.die, "bad": jobs.refuse, "bug": jobs.crash, "good": partial(jobs.alone, tmp_path)}
+    results = spread(work, client, Notes())
+    assert "died 2 times" in results.pop("killer").reason
+    assert results == {
+        "bad": Failure("a bad capture"),
+        "bug": Failure("ZeroDivisionError: a bug"),
+        "good": "alone",
+    }
+
+
+def test_a_killed_worker_costs_its_scene_one_view(client, tabletop, capture, finished, tmp_path):
+    segmenters = {
+        "killed": jobs.DyingSegmenter(tabletop, capture, tmp_path / "log"),
+        "other": TrueSegmenter(tabletop, capture),
+    }
+    work = {
+        name: partial(make_scene, Request(tmp_path / name, capture=capture, device="cpu"), Models(segmenter))
+        for name, segmenter in segmenters.items()
+    }
+    notes = Notes()
+    assert spread(work, client, notes) == dict.fromkeys(work, len(tabletop.things))
+    prepared = (tmp_path / "log").read_text().split()
+    assert len(prepared) == len(set(prepared)) + 1 and any("its worker died" in note for note in notes.heard)
+    assert (tmp_path / "killed/scene_map.json").read_text() == (tmp_path / "other/scene_map.json").read_text()
+    assert [SceneFolder(tmp_path / "killed").effort(stage).resumed for stage in STAGES] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_the_command_goes_on_past_a_bad_capture_and_skips_what_is_done(
+    cli, scheduler, own_capture, own_scene, tmp_path
+):
+    (tmp_path / "out").mkdir()
+    own_scene.rename(tmp_path / "out/capture.ovx")
+    status, out, err = cli(f"batch nowhere capture -s out --scheduler {scheduler} --json")
+    bad, good = json.loads(out)
+    assert status == 2 and "1 of 2 scenes failed" in err and "nowhere does not exist" in bad["error"]
+    assert (good["objects"], good["error"]) == (9, None) and err.count("is up to date") == 3
+
+
+def test_the_local_cluster_listens_on_loopback_alone_and_shares_the_threads():
+    with connected(None, 2, "cpu", 5) as client:
+        assert [*client.nthreads().values()] == [1, 1] and client.scheduler.address.startswith(
+            "tls://127.0.0.1"
+        )
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        listening = [c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+        assert len(listening) >= 5 and set(listening) == {"127.0.0.1"}
+        assert spread({"a": jobs.threads}, client, Notes()) == {"a": max(1, torch.get_num_threads() // 2)}
+
+
+def test_a_worker_for_each_visible_gpu(monkeypatch):
+    monkeypatch.setattr(cluster, "choose_device", lambda name: torch.device(name.replace("auto", "cuda")))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7,2")
+
+    def gpus(*arguments):
+        return [environment.get("CUDA_VISIBLE_DEVICES") for environment in worker_environments(*arguments)]
+
+    assert gpus(None, "auto", 9) == ["4", "7", "2"]
+    assert gpus(None, "auto", 2) == gpus(2, "cuda", 9) == ["4", "7"]
+    assert gpus(None, "cuda:1", 9) == gpus(None, "cpu", 9) == [None]
+    with pytest.raises(SetupError, match="a whole GPU"):
+        gpus(4, "auto", 9)
+
+
+def test_an_address_without_a_scheduler_is_named(serve, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    (stopped := serve(None)).stop()
+    with (
+        pytest.raises(SetupError, match="no Dask scheduler answers"),
+        connected(stopped.url[7:], None, "cpu", 1),
+    ):
+        pass
+
+
+def test_captures_of_one_name_get_scenes_of_their_own(tmp_path):
+    paths = ["a/scan", "b/scan/transforms.json", "a/../a/scan", "walk.mp4", "room.v2"]
+    assert list(named([tmp_path / path for path in paths])) == ["a-scan", "b-scan", "walk", "room.v2"]
+    with pytest.raises(SetupError, match="would share"):
+        named([tmp_path / "walk.mp4", tmp_path / "walk.mov"])

@@ -1,0 +1,84 @@
+"""Both chat adapters on real SmolVLM weights: in this process, and through `transformers serve`."""
+
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx2
+import numpy as np
+import pytest
+import torch
+
+from openvoxel.errors import PromptTooLong, ServerError
+from openvoxel.models.endpoint_chat import EndpointChat
+from openvoxel.models.library import ModelLibrary
+from openvoxel.models.loading import Loader
+from openvoxel.models.roles import ChatPrompt
+from openvoxel.settings import ChatSettings, ModelSettings
+from openvoxel.stages import Progress
+
+pytestmark = pytest.mark.models
+NAME = ModelSettings().describer
+ASK_COLOURS = [
+    ChatPrompt("Reply briefly.", text, [np.full((256, 256, 3), colour, np.uint8)], max_tokens=16)
+    for colour, text in (
+        ((220, 0, 0), "What colour is this?"),
+        ((0, 0, 220), "Name the colour of this picture."),
+    )
+]
+
+
+def check_replies(chat):
+    red, blue = chat.reply(ASK_COLOURS)
+    assert "red" in red.text.lower() and "blue" in blue.text.lower() and not red.cut_off
+    assert chat.reply([ChatPrompt("Reply at length.", "Tell me a long story.", max_tokens=2)])[0].cut_off
+    with pytest.raises(PromptTooLong):
+        chat.reply([ChatPrompt("Reply briefly.", "word " * 9000)])
+
+
+def test_in_process():
+    check_replies(ModelLibrary(Loader(torch.device("cpu"), Progress())).chat(NAME, ChatSettings(), None))
+
+
+@pytest.fixture
+def served(tmp_path):
+    """The address, and the server's name for its model."""
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    # A copy that sees a picture whole: in its usual 17 tiles, one takes a minute on a CPU.
+    loader, folder = Loader(torch.device("cpu"), Progress()), str(tmp_path / "model")
+    loader.processor(AutoProcessor, NAME, do_image_splitting=False).save_pretrained(folder)
+    loader.model(AutoModelForImageTextToText, NAME).save_pretrained(folder)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    with (tmp_path / "log").open("w") as log:
+        program = Path(sys.executable).with_name("transformers")
+        server = subprocess.Popen([program, "serve", folder, *options], stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + 300
+        while not is_up(f"http://127.0.0.1:{port}"):
+            assert server.poll() is None and time.monotonic() < deadline, (tmp_path / "log").read_text()
+            time.sleep(0.3)
+        yield f"http://127.0.0.1:{port}", folder
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def is_up(url):
+    try:
+        return httpx2.get(f"{url}/health", trust_env=False).is_success
+    except httpx2.TransportError:
+        return False
+
+
+def test_through_a_real_server(served):
+    url, name = served
+    chat = EndpointChat(name, url, ChatSettings(), Progress())
+    chat.check(pictures=2)
+    check_replies(chat)
+    with pytest.raises(ServerError, match="another/model"):
+        EndpointChat("another/model", url, ChatSettings(), Progress()).check(pictures=0)
