@@ -1,6 +1,6 @@
 """Compares the group fields and merge steps by best-group mIoU, all on the same SAM 2 masks.
 
-python benchmarks/grouping_ablation.py CAPTURE     (the capture holds queries.json)
+python benchmarks/grouping_ablation.py SCENE QUERIES.json     (the scene has been through `build`)
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from captures import posed_views
 from timing import machine
 
 from openvoxel.capture.images import read_mask
@@ -21,8 +20,8 @@ from openvoxel.grouping.stage import group
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.models.sam import Sam
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.reconstruct.fusion import fuse
-from openvoxel.settings import load_profile
+from openvoxel.scene import results
+from openvoxel.scene.folder import SceneFolder
 from openvoxel.stages import MemoryCheckpoints, Progress
 
 # The first makes the masks that the others reuse.
@@ -31,15 +30,16 @@ VARIANTS = [("votes", "consensus"), ("votes", "none"), ("centroids", "consensus"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("capture", type=Path)
-    capture = parser.parse_args().capture
-    settings, loader = load_profile("small"), Loader(choose_device("auto"), Progress())
-    views = posed_views(capture)
+    parser.add_argument("scene", type=Path)
+    parser.add_argument("queries", type=Path)
+    arguments = parser.parse_args()
+    folder, loader = SceneFolder(arguments.scene), Loader(choose_device("auto"), Progress())
+    settings, views = folder.manifest.settings, results.load_views(folder)
     training = [view for view in views if not view.held_out]
-    working = [view.limited_to(settings.build.working_size) for view in training]
-    rasterizer = Rasterizer(fuse(working, settings.build, loader.device, Progress()))
+    rasterizer = Rasterizer(results.load_model(folder, loader.device))
+    queries = read_queries(arguments.queries)
     labels = []
-    for name, path in {(q.view, capture / q.mask) for q in read_queries(capture / "queries.json") if q.mask}:
+    for name, path in {(q.view, mask) for q in queries if (mask := q.mask_path(arguments.queries))}:
         truth = read_mask(path)
         labels.append((truth, rasterizer.trace(find_view(views, name).camera.resized(*truth.shape[::-1]))))
 
