@@ -143,8 +143,8 @@ class Report:
             return [*flags, f"it failed, and all its items count 0: {outcome.error}"]
         if errors := [item.error for item in outcome.items if item.error]:
             flags.append(f"{len(errors)} items failed and count 0. The first: {errors[0]}")
-        if shortlisted := sum(bool(item.notes) for item in outcome.items):
-            flags.append(f"for {shortlisted} items the chat model read a shortlist and not the whole map.")
+        if noted := [item.notes[0] for item in outcome.items if item.notes]:
+            flags.append(f"{len(noted)} answers came with a note. The first: {noted[0]}")
         wanted_dam = outcome.settings is not None and outcome.settings.caption.method == "dam"
         if wanted_dam and not (outcome.captioned_by or "").startswith("Describe Anything"):
             flags.append(f"captioned by {outcome.captioned_by} alone, as in row B of the paper's Table 8.")

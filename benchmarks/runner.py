@@ -52,7 +52,7 @@ def main(benchmark: Benchmark, models: ModelLibrary | None = None) -> None:
     ) -> None:
         values, servers = options.changed_settings(changes, prompts), Servers(chat_url, dam_url)
         portable = options.portable_profile(profile, values)
-        if show_photos and load_profile(profile).changed(values).query.method != "chat":
+        if show_photos and not load_profile(profile).changed(values).query.uses_chat:
             raise SetupError("--show-photos needs a chat model. Leave it out, or set query.method=chat.")
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise SetupError(f"--name {name} is not a plain file name. Use letters, digits and hyphens.")

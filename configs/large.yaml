@@ -1,4 +1,4 @@
-# The small profile's grouping and masks, on large models. Needs a GPU, or a chat server (--chat-url).
+# The small profile's pipeline, on large models. Needs a GPU, or a chat server (--chat-url).
 models:
   segmenter: facebook/sam2.1-hiera-large
   chat: Qwen/Qwen3-VL-8B-Instruct
@@ -6,5 +6,4 @@ caption:
   method: chat
   frames: 4
 query:
-  method: chat
-  show_view: true
+  planner: chat

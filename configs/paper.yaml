@@ -13,11 +13,14 @@ group:
   field: centroids
   merge: reprompt
   merge_every: 3
+  align: false
+  max_parts: 0
 caption:
   method: dam
   frames: 8
   masks: rendered
   close_up: false
+  placement: model
 query:
   method: chat
   show_view: true

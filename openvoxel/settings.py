@@ -99,6 +99,7 @@ class PromptSettings(_Section):
     caption: _PromptText = Field(None, description="how to write a canonical caption")
     refine: _PromptText = Field(None, description="how to put a query into the captions' form")
     retrieve: _PromptText = Field(None, description="how to pick ids from the scene map")
+    plan: _PromptText = Field(None, description="how to turn a query into a plan")
     describe: _PromptText = Field(None, description="the request for a free description")
     marking: _PromptText = Field(None, description="what a chat model is told with that request")
 
@@ -136,6 +137,9 @@ class GroupSettings(_Section):
         description="join groups that most views show in one mask, or ask SAM 2 again as the paper does",
     )
     merge_every: int = Field(3, ge=1, description="views between two rounds of asking again")
+    align: bool = Field(True, description="shift masks onto the voxels, against the errors of poses")
+    part_prompts: int = Field(24, ge=0, le=1024, description="further prompts in a view, inside its things")
+    max_parts: int = Field(120, ge=0, description="most parts that are kept; 0 keeps the objects flat")
 
 
 class CaptionSettings(_Section):
@@ -146,28 +150,55 @@ class CaptionSettings(_Section):
     views: int = Field(
         3, ge=1, le=16, description="views of an object that are embedded; questions are on the best"
     )
+    up: tuple[float, float, float] | None = Field(
+        None, description="the world's up direction, as x,y,z; null estimates it"
+    )
     canonical: bool = Field(True, description="chat and dam: write the canonical form, not free text")
     frames: int = Field(8, ge=1, le=8, description="chat and dam: most views of an object that are shown")
     masks: Literal["found", "rendered"] = Field(
         "found", description="chat and dam: show the segmenter's own masks, or those of the voxels"
     )
+    placement: Literal["graph", "model"] = Field(
+        "graph",
+        description="chat and dam: take a caption's placement from the scene graph, or from the model",
+    )
     close_up: bool = Field(
         True, description="show models.chat the region's surroundings, not the whole photo"
     )
+
+    @field_validator("up", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return value.split(",") if isinstance(value, str) else value
+
+    @field_validator("up")
+    @classmethod
+    def _points_somewhere(cls, value: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if value is not None and not any(value):
+            raise ValueError("it must not be all zeros")
+        return value
 
 
 class QuerySettings(_Section):
     method: Literal["embeddings", "chat"] = Field(
         "embeddings", description="match by looks and captions, or let models.chat read the scene map"
     )
+    planner: Literal["parser", "chat", "none"] = Field(
+        "parser",
+        description="embeddings: who finds the relations in a query; none takes it as one description",
+    )
     refine: bool = Field(True, description="chat: first put the query into the captions' form")
-    show_view: bool = Field(False, description="chat: show the model a rendering of the query's view")
+    show_view: bool = Field(False, description="show the chat model a rendering of the query's view")
     min_score: float = Field(0.095, description="embeddings: least score of a match")
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
     join_pieces: bool = Field(True, description="add the touching groups that are pieces of the same thing")
     mask: Literal["visible", "isolated"] = Field(
         "visible", description="the pixels that show the object, or the object rendered with nothing in front"
     )
+
+    @property
+    def uses_chat(self) -> bool:
+        return "chat" in (self.method, self.planner)
 
 
 class Settings(_Section):

@@ -102,7 +102,7 @@ class ColourDescriber:
         return self
 
     def ask(self, questions, max_tokens):
-        reply = {"It is used for": "testing", "It is": "on a table"}.get(questions[0].opening)
+        reply = {"It is used for": "testing"}.get(questions[0].opening)
         return [
             reply or (colour if "colour" in questions[0].text else f"{colour} block")
             for colour in self.colours

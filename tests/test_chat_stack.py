@@ -20,6 +20,7 @@ PAPER = " ".join(
     f"--set {section}.{key}={value}"
     for section in ("caption", "query")
     for key, value in getattr(load_profile("paper"), section)
+    if value is not None
 )
 BY_CHAT = "--set query.method=chat"
 

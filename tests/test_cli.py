@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from itertools import product
@@ -86,6 +87,8 @@ def test_captions_stay_text_in_a_table(capsys):
         ("caption -s scene --prompts capture", "holds no prompt"),
         ("run capture -s new --set capture.test_views=view_01,view_77", "no view 'view_77'"),
         ("batch capture -s new --profile huge", "no profile 'huge'"),
+        ("query 'the blue one on the left' -s scene", "--view"),
+        ("caption -s scene --set caption.up=0,0,0", "all zeros"),
         ("eval nothing.json -s scene", "nothing.json cannot be read"),
         ("eval capture/transforms.json -s scene", "JSON list"),
     ],
@@ -135,3 +138,13 @@ def test_profiles(cli, tmp_path):
     ]
     (tmp_path / "mine.yaml").write_text("group:\n  max_veiws: 7\n")
     assert "mine.yaml: group.max_veiws: no such key" in cli("settings --profile mine.yaml")[2]
+
+
+def test_a_query_explains_itself_and_gives_each_instance_on_request(cli, own_scene):
+    status, out, err = cli("query 'the blue one on the brown one' -s scene --explain")
+    assert status == 0 and "Runners-up:" in err
+    assert "Plan: 'blue thing', on ('brown thing')" in out and re.search(
+        r"on \d+ \(block\): (0\.[5-9]|1\.0)", out
+    )
+    one, every = (json.loads(cli(f"query red -s scene --json {option}")[1]) for option in ("", "--all"))
+    assert len(every["instances"]) > len(one["instances"]) == 1 and "plan" not in one

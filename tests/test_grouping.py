@@ -135,7 +135,7 @@ def test_a_scrap_between_two_things_does_not_tie_them_together():
     for _ in range(2):
         votes.add(known, [np.isin(known, [1, 2]), np.isin(known, [2, 3])])
     assert votes.pairs()[0].tolist() == [[1, 2], [2, 3]]
-    assert len(votes.merges()) == 1
+    assert len(votes.merges(np.zeros((3, 3)))) == 1
 
 
 def test_reprompting_merges_the_smaller_into_the_larger():

@@ -11,7 +11,10 @@ from openvoxel.captioning.wording import canonical, category_of, describe
 from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Box
 from openvoxel.grouping.groups import Groups
-from openvoxel.retrieval.retriever import Retriever, checked_query
+from openvoxel.retrieval.finding import checked_query, find_by_plan
+from openvoxel.retrieval.matcher import Matcher
+from openvoxel.retrieval.plan import Plan
+from openvoxel.retrieval.search import Search, Sight
 from openvoxel.settings import QuerySettings
 
 
@@ -33,11 +36,8 @@ def test_the_category_is_the_subject_of_the_description(description, category):
 
 
 def test_the_canonical_form():
-    assert (
-        canonical("tin", "red, white in colour", "storage", "sitting on a rug")
-        == "tin, red white, for storage, on a rug"
-    )
-    assert canonical("tin", "red", "", "on the left of the image") == "tin, red"
+    assert canonical("tin", "red, white in colour", "storage") == "tin, red white, for storage"
+    assert canonical("tin", "red", "") == "tin, red"
 
 
 def described(looks, replies):
@@ -56,14 +56,14 @@ def described(looks, replies):
 
 def test_the_reply_that_fits_the_picture_wins_and_stays_one_line():
     guesses = ["blue kettle", "red, flat, flat, flat", "red\x1b\nkettle with a lid on a", "", "green wall"]
-    assert described("red", [*guesses, "red", "tea", "on a hob"]) == (
+    assert described("red", [*guesses, "red", "tea"]) == (
         "red kettle with a lid",
-        "kettle, red with a lid, for tea, on a hob",
+        "kettle, red with a lid, for tea",
     )
 
 
 def test_a_guess_that_does_not_fit_is_not_passed_on():
-    assert described("nothing much", [*["blue kettle"] * 5, "grey", "tea", "on a hob"]) == (
+    assert described("nothing much", [*["blue kettle"] * 5, "grey", "tea"]) == (
         "unrecognised object",
         "unrecognised object, grey",
     )
@@ -78,12 +78,18 @@ def retriever(looks, links=(), captions=None, sizes=None, **settings):
     ]
     evidence = Evidence(embedder.embed_texts(looks), embedder.embed_texts(captions or looks)[:, None])
     table = np.array(links).reshape(-1, 3)
-    groups = Groups(np.zeros(0), table[:, :2].astype(int), table[:, 2], {})
-    return Retriever(objects, evidence, groups, embedder, embedder, QuerySettings(**settings))
+    groups = Groups(np.arange(len(looks) + 1), table[:, :2].astype(int), table[:, 2], {})
+    matcher = Matcher(objects, evidence, groups, embedder, embedder, QuerySettings(**settings))
+
+    def find(text, visible=None):
+        sight = None if visible is None else Sight(None, visible)
+        return find_by_plan(Plan(text), Search(matcher, groups, None, sight))
+
+    return find
 
 
 def found(retriever, text, visible=None):
-    return [match.ids for match in retriever.find(text, visible).matches]
+    return [match.ids for match in retriever(text, visible).matches]
 
 
 def test_captions_decide_between_things_that_look_alike():
@@ -129,8 +135,8 @@ def test_a_seam_gets_no_credit_for_its_surroundings_and_a_thin_thing_does():
 
 
 def test_nothing_matches_unless_an_answer_is_demanded():
-    finding = retriever(["red", "blue"]).find("green")
-    assert not finding.matches and len(finding.candidates) == 2
+    finding = retriever(["red", "blue"])("green")
+    assert not finding.matches and len(finding.runners_up) == 2
     assert found(retriever(["red", "blue"], always_answer=True), "green") == [[1]]
 
 

@@ -61,7 +61,7 @@ def test_the_scene_map_stands_on_its_own(tabletop, finished):
     scene_map = json.loads((finished / "scene_map.json").read_text())
     assert scene_map["version"] == 1
     assert [entry["id"] for entry in scene_map["objects"]] == list(range(1, len(tabletop.things) + 1))
-    assert "block, blue, for testing, on a table" in [entry["caption"] for entry in scene_map["objects"]]
+    assert "block, blue, for testing, on the block" in [entry["caption"] for entry in scene_map["objects"]]
     for entry in scene_map["objects"]:
         assert max(Image.open(finished / entry["thumbnail"]).size) == 192
         assert entry["views"] and all(view.startswith("view_") for view in entry["views"])
@@ -92,3 +92,5 @@ def test_a_scene_of_format_version_1_still_opens(tmp_path):
     expected = np.asarray(Image.open(tmp_path / "blue.png"))
     assert (answer.ids, answer.instances[0].caption) == ([8], "block, brown, for testing, on a table")
     assert mask_iou(answer.mask, expected) > 95
+    # It has no scene graph, so the up direction is found when a relation needs it.
+    assert scene.query("the thing under the blue one", "test_0").instances[0].center[2] < 0.72

@@ -38,4 +38,4 @@ def _stem(capture: Path) -> PurePosixPath:
 def make_scene(request: Request, models: ModelLibrary | None, progress: Progress) -> int:
     """Returns the number of its objects."""
     pipeline.run(request, progress, models)
-    return len(Scene(request.scene, device="cpu").objects)
+    return Scene(request.scene, device="cpu").scene_map.whole_count

@@ -92,6 +92,8 @@ class ChatCaptioner:
         attempts = self.settings.chat.attempts
         if self.settings.caption.canonical:
             for index, phrase in checked_replies(self.chat, prompts, Phrase.read, attempts):
+                if self.settings.caption.placement == "graph":
+                    phrase.placement = None
                 description = drafts[index] or f"{phrase.appearance} {phrase.category}".strip()
                 yield index, Wording(description, phrase.category, str(phrase))
         else:

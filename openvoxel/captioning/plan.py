@@ -32,7 +32,7 @@ class CaptionPlan:
 
     def settings_read(self) -> dict[str, object]:
         """A change to any other caption setting must not make the captions stale."""
-        return self.settings.caption.model_dump(include={"views"} if self._asks_questions else None)
+        return self.settings.caption.model_dump(include={"views", "up"} if self._asks_questions else None)
 
     def models_and_prompts(self) -> list[object]:
         models, prompts = self.settings.models, self.settings.prompts
@@ -59,7 +59,7 @@ class CaptionPlan:
         if chat_url and self._uses_chat:
             chat = EndpointChat(settings.models.chat, chat_url, settings.chat, progress)
             chat.check(settings.caption.frames)
-        elif chat_url and settings.query.method != "chat":
+        elif chat_url and not settings.query.uses_chat:
             progress.note("--chat-url is not used: these settings need no chat model. See --profile large.")
 
     def writer(self, library: ModelLibrary) -> Describer | ChatCaptioner:

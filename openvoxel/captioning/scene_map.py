@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from openvoxel.geometry.box import Box, Point
+from openvoxel.geometry.box import Box, Point, UprightBox
+from openvoxel.relations.graph import Edge
 
 
 class SceneObject(BaseModel):
@@ -18,7 +19,10 @@ class SceneObject(BaseModel):
     category: str
     description: str
     box: Box
+    upright_box: UprightBox | None = None
     parent: int | None = None
+    children: list[int] = []
+    relations: list[Edge] = []
     voxels: int
     views: list[str]  # those that show it best, best first
     thumbnail: str  # relative to the scene folder
@@ -27,7 +31,12 @@ class SceneObject(BaseModel):
 class SceneMap(BaseModel):
     version: Literal[1] = 1
     captioned_by: str | None = None  # the models that wrote the captions
+    up: Point | None = None
     objects: list[SceneObject]
+
+    @property
+    def whole_count(self) -> int:
+        return sum(entry.parent is None for entry in self.objects)
 
 
 @dataclass(frozen=True, eq=False)

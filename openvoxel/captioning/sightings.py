@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import cv2
@@ -14,6 +15,7 @@ from PIL import Image
 from scipy import ndimage
 
 from openvoxel.capture.views import View
+from openvoxel.grouping.drift import Drift
 from openvoxel.grouping.groups import Groups
 from openvoxel.grouping.matching import iou, overlaps
 from openvoxel.grouping.view_choice import edge_strength
@@ -79,11 +81,13 @@ class Sightings:
 
     def __init__(self, rasterizer: Rasterizer, groups: Groups, views: Sequence[View]) -> None:
         self._rasterizer, self._groups = rasterizer, groups
-        self._voxel_ids = torch.from_numpy(groups.voxel_ids).to(rasterizer.device)
+        self._finest_ids = torch.from_numpy(groups.finest_ids).to(rasterizer.device)
+        self._whole_of = np.array([0, *map(groups.whole_of, groups.families)])
+        self._drift = cache(lambda view: Drift.of(view, rasterizer))
         self._views = [view for view in views if view.name in groups.view_masks]
 
     def best_views(self, centers: np.ndarray, count: int) -> dict[int, list[View]]:
-        """For each group id, up to ``count`` views, best first: large, whole, sharp and unlike each other."""
+        """For each id, up to ``count`` views, best first: large, whole, sharp and unlike each other."""
         values = np.array([self._values(view) for view in self._views]).T
         positions = np.array([view.camera.position for view in self._views])
         return {
@@ -114,24 +118,33 @@ class Sightings:
                 wanted[view].append(group)
         shown = {}
         for view, groups in wanted.items():
-            found, rendered = self._masks(view)
+            found, finest = self._masks(view)
+            rendered = self._whole_of[finest]
             # No smaller than the masks, of which a sliver could vanish.
             photo = view.limited_to(max(size, *found.shape)).photo()
             for group in groups:
-                ids = rendered if rendered_masks or not (found == group).any() else found
-                shown[group, view] = show(photo, ids == group)
+                whole, choices = self._whole_of[group], []
+                if group != whole:
+                    choices.append(
+                        np.isin(self._drift(view).onto_photo(finest), self._groups.families[group])
+                    )
+                if not rendered_masks:
+                    choices.append(found == whole)
+                shown[group, view] = show(photo, next(filter(np.any, choices), rendered == whole))
         return {group: [shown[group, view] for view in views] for group, views in chosen.items()}
 
     def _masks(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """The segmenter's masks of the objects, and a rendering of the finest ids."""
         found = self._groups.view_masks[view.name]
         hits = self._rasterizer.trace(view.camera.resized(found.shape[1], found.shape[0]))
-        return found, hits.ids(self._voxel_ids).cpu().numpy()
+        return found, hits.ids(self._finest_ids).cpu().numpy()
 
     def _values(self, view: View) -> np.ndarray:
         def per_group(ids: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
             return np.bincount(ids.ravel(), weights, minlength=self._groups.count + 1)[1:]
 
-        found, rendered = self._masks(view)
+        found, finest = self._masks(view)
+        rendered = self._whole_of[finest]
         edges = edge_strength(view.limited_to(max(found.shape)).photo(), (found.shape[1], found.shape[0]))
         pixels = per_group(rendered)
         sharpness = (per_group(rendered, edges.ravel()) / pixels.clip(min=1) + 1e-4) ** 0.5
@@ -143,7 +156,12 @@ class Sightings:
         matched = iou(overlaps(found, rendered)).diagonal()[1:]
         agreement[: len(matched)] = matched.clip(min=UNCONFIRMED_VALUE)
         area = pixels / rendered.size
-        return (area * np.minimum(area, AMPLE_AREA)) ** 0.375 * wholeness * sharpness * agreement
+        values = (area * np.minimum(area, AMPLE_AREA)) ** 0.375 * wholeness * sharpness * agreement
+        # A part is seen well where its object is, and it fills much of that.
+        own = np.bincount(finest.ravel(), minlength=len(self._whole_of))
+        parts = np.array([own[self._groups.families[part]].sum() for part in self._groups.parent_of])
+        owners = self._whole_of[self._groups.count + 1 :] - 1
+        return np.concatenate([values, values[owners] * (parts / pixels[owners].clip(min=1) + 1e-9)])
 
 
 def _varied(value: np.ndarray, towards_cameras: np.ndarray, count: int) -> list[int]:

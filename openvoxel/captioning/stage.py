@@ -10,22 +10,21 @@ from PIL import Image, ImageOps
 from pydantic import TypeAdapter
 
 from openvoxel.captioning.chat_wording import ChatCaptioner
-from openvoxel.captioning.scene_map import Evidence, SceneMap, SceneObject
+from openvoxel.captioning.entries import Entries, thumbnail_name
+from openvoxel.captioning.scene_map import Evidence, SceneMap
 from openvoxel.captioning.sightings import Cutout, Sightings
-from openvoxel.captioning.wording import Wording, describe
+from openvoxel.captioning.wording import UNNAMED_PART, Wording, describe
 from openvoxel.capture.views import View
-from openvoxel.geometry.box import Box, as_point
 from openvoxel.grouping.groups import Groups
 from openvoxel.models.roles import Describer, ImageEmbedder, TextEmbedder
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.relations.up import up_direction
 from openvoxel.settings import CaptionSettings
 from openvoxel.stages import Checkpoints, Progress
-from openvoxel.voxels.model import VoxelModel
 
 GROUPS_AT_ONCE = 16
 THUMBNAIL_SIZE = 192
-# A box leaves out this share of a group's voxels on each side, which are mostly strays.
-STRAY_SHARE = 0.005
+PART_VIEWS = 2
 
 _WORDINGS = TypeAdapter(list[Wording])
 
@@ -47,67 +46,56 @@ def caption(
     checkpoints: Checkpoints,
 ) -> tuple[SceneMap, Evidence, dict[str, np.ndarray]]:
     """The map, its embeddings, and the thumbnails under the names that the map gives them."""
-    centers, boxes, sizes = zip(*_extents(rasterizer.model, groups), strict=True)
+    up = np.array(settings.up or up_direction(rasterizer, [view.camera for view in views]))
+    entries = Entries(rasterizer.model, groups, up / np.linalg.norm(up))
     sightings = Sightings(rasterizer, groups, views)
-    ranked_views = sightings.best_views(np.array(centers), max(settings.views, settings.frames))
-    best_views = {group: ranked[: settings.views] for group, ranked in ranked_views.items()}
+    ranked_views = sightings.best_views(entries.centers, max(settings.views, settings.frames))
+    best_views = {
+        id_: ranked[: min(settings.views, PART_VIEWS) if id_ > groups.count else settings.views]
+        for id_, ranked in ranked_views.items()
+    }
 
     def write(cutouts: dict[int, list[Cutout]], embeddings: np.ndarray) -> list[Wording]:
         if isinstance(models.writer, ChatCaptioner):
-            frames = {group: ranked_views[group][: settings.frames] for group in cutouts}
+            frames = {id_: ranked_views[id_][: settings.frames] for id_ in cutouts}
             regions = sightings.regions(frames, rendered_masks=settings.masks == "rendered")
             return models.writer.caption(regions, checkpoints)
+        if min(cutouts) > groups.count:
+            return [UNNAMED_PART] * len(cutouts)
         portraits = [views[0].portrait() for views in cutouts.values()]
         return describe(models.writer, models.image_embedder, portraits, embeddings)
 
-    wordings: list[Wording] = []
+    wordings: dict[int, Wording] = {}
     pictures: list[np.ndarray] = []
     thumbnails: dict[str, np.ndarray] = {}
-    for start in range(0, groups.count, GROUPS_AT_ONCE):
-        progress.update("Captioning groups", start, groups.count)
-        batch = list(best_views)[start : start + GROUPS_AT_ONCE]
-        cutouts = sightings.cutouts({group: best_views[group] for group in batch})
-        saved = checkpoints.load(f"groups-{start}")
-        if saved is None:
-            embeddings = _embedded(list(cutouts.values()), models.image_embedder)
-            written = _WORDINGS.dump_json(write(cutouts, embeddings))
-            saved = {"wordings": np.frombuffer(written, np.uint8), "pictures": embeddings}
-            checkpoints.save(f"groups-{start}", saved)
-        wordings += _WORDINGS.validate_json(saved["wordings"].tobytes())
-        pictures.append(saved["pictures"])
-        thumbnails |= {f"thumbnails/{group}.jpg": _thumbnail(cutouts[group][0]) for group in batch}
-    progress.update("Captioning groups", groups.count, groups.count)
+    for task, ids in (
+        ("Captioning objects", range(1, groups.count + 1)),
+        ("Looking at parts", [*groups.parent_of]),
+    ):
+        for start in range(0, len(ids), GROUPS_AT_ONCE):
+            progress.update(task, start, len(ids))
+            batch = ids[start : start + GROUPS_AT_ONCE]
+            cutouts = sightings.cutouts({id_: best_views[id_] for id_ in batch})
+            saved = checkpoints.load(f"from-{batch[0]}")
+            if saved is None:
+                embeddings = _embedded(list(cutouts.values()), models.image_embedder)
+                written = _WORDINGS.dump_json(write(cutouts, embeddings))
+                saved = {"wordings": np.frombuffer(written, np.uint8), "pictures": embeddings}
+                checkpoints.save(f"from-{batch[0]}", saved)
+            wordings.update(zip(batch, _WORDINGS.validate_json(saved["wordings"].tobytes()), strict=True))
+            pictures.append(saved["pictures"])
+            thumbnails |= {thumbnail_name(id_): _thumbnail(cutouts[id_][0]) for id_ in batch}
+        if ids:
+            progress.update(task, len(ids), len(ids))
 
-    objects = [
-        SceneObject(
-            id=group,
-            center=as_point(center),
-            box=box,
-            voxels=size,
-            views=[view.name for view in best_views[group]],
-            thumbnail=thumbnail,
-            **vars(wording),
-        )
-        for group, center, box, size, thumbnail, wording in zip(
-            best_views, centers, boxes, sizes, thumbnails, wordings, strict=True
-        )
-    ]
-    texts = models.text_embedder.embed_texts([text for wording in wordings for text in astuple(wording)])
-    evidence = Evidence(np.concatenate(pictures), texts.reshape(len(objects), -1, texts.shape[1]))
-    return SceneMap(objects=objects), evidence, thumbnails
-
-
-def _extents(model: VoxelModel, groups: Groups) -> list[tuple[np.ndarray, Box, int]]:
-    """Each group's centre, box and number of voxels."""
-    centers, halves = model.world_centers(), model.world_sizes()[:, None] / 2
-    ends = np.bincount(groups.voxel_ids).cumsum()
-    extents = []
-    for rows in np.split(np.argsort(groups.voxel_ids, kind="stable"), ends[:-1])[1:]:
-        low = np.quantile(centers[rows] - halves[rows], STRAY_SHARE, axis=0)
-        high = np.quantile(centers[rows] + halves[rows], 1 - STRAY_SHARE, axis=0)
-        center = np.average(centers[rows].clip(low, high), axis=0, weights=halves[rows, 0] ** 2)
-        extents.append((center, Box(as_point(low), as_point(high)), len(rows)))
-    return extents
+    names = {id_: [view.name for view in chosen] for id_, chosen in best_views.items()}
+    add_placement = settings.method == "questions" or (settings.canonical and settings.placement == "graph")
+    # Without the graph's placement, which would make a thing answer to the name of its support.
+    texts = models.text_embedder.embed_texts(
+        [text for wording in wordings.values() for text in astuple(wording)]
+    )
+    evidence = Evidence(np.concatenate(pictures), texts.reshape(len(wordings), -1, texts.shape[1]))
+    return entries.scene_map(wordings, names, add_placement=add_placement), evidence, thumbnails
 
 
 def _embedded(cutouts: list[list[Cutout]], embedder: ImageEmbedder) -> np.ndarray:

@@ -16,8 +16,8 @@ from openvoxel.models.roles import Describer, ImageEmbedder, Question, SeenPictu
 from openvoxel.settings import built_in_prompt
 
 # Each line of a prompt file is one way to ask: the question, a bar, and the opening of the reply.
-MAX_TOKENS = {"description": 16, "appearance": 8, "function": 8, "placement": 7}
-DETAILS = ("appearance", "function", "placement")
+MAX_TOKENS = {"description": 16, "appearance": 8, "function": 8}
+DETAILS = ("appearance", "function")
 MAX_CATEGORY_WORDS = 3
 # A group whose looks fit this better than any reply is not given an invented name.
 NOTHING_RECOGNISABLE = "a blurry photo."
@@ -33,11 +33,6 @@ _AFTER_SUBJECT = re.compile(
     r"|\w+(?:ed|ing) (?:an?|the|on|in|with|against|by|of|to|various|several))\b.*"
 )
 _FEATURES = re.compile(r" with an? (?!.*colou?r)[^,]+?(?= (?:on|in|is|that|which)\b|$)")
-_PLACEMENT = re.compile(rf"\b(?:{_PLACES})\b.+")
-# A caption must hold from every side, so a place in the picture is no placement.
-_ABOUT_THE_PICTURE = re.compile(
-    r"\b(?:left|right|cent(?:er|re)|middle|(?:back|fore)ground|image|picture|facts|shape)\b"
-)
 _SAYS_NOTHING = re.compile(r" in colou?r\b|^(?:colou?red )?in ")
 _DANGLING = re.compile(r"(?:[ ,]+(?:a|an|the|and|or|with|of|on|in|to|has|is|that|which|for))+[ ,]*$")
 
@@ -47,6 +42,10 @@ class Wording:
     description: str
     category: str
     caption: str
+
+
+# Naming a part would take the small model as long as an object does. It is found by its looks.
+UNNAMED_PART = Wording("part", "part", "part")
 
 
 def prompts_text() -> dict[str, str]:
@@ -70,11 +69,11 @@ def describe(
     nouns = ["object" if category == UNRECOGNISED else category for category in categories]
     parts = [[" ".join(replies[:1]) for replies in _ask(seen, part, nouns)] for part in DETAILS]
     wordings = []
-    for description, category, colours, *guesses in zip(descriptions, categories, *parts, strict=True):
-        function, placement = ("", "") if description == UNRECOGNISED else guesses
+    for description, category, colours, use in zip(descriptions, categories, *parts, strict=True):
+        function = "" if description == UNRECOGNISED else use
         features = _FEATURES.search(description)
         appearance = colours + (features[0] if features else "")
-        wordings.append(Wording(description, category, canonical(category, appearance, function, placement)))
+        wordings.append(Wording(description, category, canonical(category, appearance, function)))
     return wordings
 
 
@@ -84,10 +83,9 @@ def category_of(description: str) -> str:
     return " ".join(re.findall(r"\w[\w'-]*", subject)[-MAX_CATEGORY_WORDS:]) or "object"
 
 
-def canonical(category: str, appearance: str, function: str, placement: str) -> str:
-    """The four parts in this order. Commas only separate them; a part without content is left out."""
-    place = None if _ABOUT_THE_PICTURE.search(placement) else _PLACEMENT.search(placement)
-    parts = (category, _SAYS_NOTHING.sub("", appearance), function and f"for {function}", place and place[0])
+def canonical(category: str, appearance: str, function: str) -> str:
+    """Commas only separate the parts, and one without content is left out. The scene graph adds the last."""
+    parts = (category, _SAYS_NOTHING.sub("", appearance), function and f"for {function}")
     return ", ".join(part.replace(",", "").strip() for part in parts if part)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from openvoxel.cli import answers
 from openvoxel.cli.options import (
     HERE,
     AsJson,
@@ -20,11 +20,8 @@ from openvoxel.cli.options import (
     SceneOption,
     changed_settings,
 )
-from openvoxel.cli.terminal import point, print_table, printable, showing_progress
+from openvoxel.cli.terminal import print_table, printable, showing_progress
 from openvoxel.errors import QueryError
-
-if TYPE_CHECKING:
-    from openvoxel.scene.answers import Answer
 
 NO_MATCH = 1
 
@@ -42,6 +39,10 @@ def query(
     image: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A picture to show the chat model with the text.")
     ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Give each instance, not only the best.")] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show the plan, the evidence and the scores.")
+    ] = False,
     as_json: AsJson = False,
     device: Device = "auto",
     changes: Changes = None,
@@ -65,7 +66,8 @@ def query(
         if taken := [path for path in (mask, overlay) if path and opened.holds_photo(path)]:
             raise QueryError(f"{taken[0]} is a photo of the capture. Write the picture elsewhere.")
         photo = opened.photo(view) if view and overlay else None
-        answer = opened.query(text, view, image=None if image is None else pictures.read_picture(image))
+        shown = None if image is None else pictures.read_picture(image)
+        answer = opened.query(text, view, image=shown, every=every)
         for note in answer.notes:
             progress.note(note)
     if answer.mask is not None:
@@ -76,14 +78,20 @@ def query(
         if answer.ids and not answer.mask.any():
             print(printable(f"The answer is not visible in {view}."), file=sys.stderr)
     if as_json:
-        _print_json(answer, view)
+        answers.print_json(answer, view, explain=explain)
     else:
-        _print_answer(answer)
+        answers.print_answer(answer)
+        if explain:
+            answers.print_explanation(answer, opened.objects)
     if not answer.ids:
         raise typer.Exit(NO_MATCH)
 
 
-def list_objects(scene: SceneOption = HERE, as_json: AsJson = False) -> None:
+def list_objects(
+    scene: SceneOption = HERE,
+    parts: Annotated[bool, typer.Option("--parts", help="Show each object's parts under it.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show the objects as a table."""
     from openvoxel.captioning.scene_map import SceneMap
     from openvoxel.scene.folder import SCENE_MAP, SceneFolder
@@ -92,8 +100,7 @@ def list_objects(scene: SceneOption = HERE, as_json: AsJson = False) -> None:
     if as_json:
         print(json.dumps(scene_map.model_dump(), indent=2))
     else:
-        rows = [(o.id, point(o.center), point(o.box.size, " x "), o.caption) for o in scene_map.objects]
-        print_table(["id", "center", "size", "caption"], rows)
+        answers.print_objects(scene_map.objects, parts=parts)
 
 
 def evaluate(
@@ -118,28 +125,3 @@ def evaluate(
         return
     means = [(f"best-group (of {report.objects} objects)", report.best_group), *report.kinds.items()]
     print_table(["kind", "count", "score"], [(kind, m.count, f"{m.score:.1f}") for kind, m in means if m])
-
-
-def _print_json(answer: Answer, view: str | None) -> None:
-    document = {
-        "query": answer.query,
-        "refined": answer.refined,
-        "view": view,
-        "ids": answer.ids,
-        "instances": [asdict(instance) for instance in answer.instances],
-        "candidates": [asdict(instance) for instance in answer.candidates],
-        "mask_pixels": None if answer.mask is None else int(answer.mask.sum()),
-        "notes": answer.notes,
-    }
-    print(json.dumps(document, indent=2))
-
-
-def _print_answer(answer: Answer) -> None:
-    if not answer.ids:
-        nearest = "; ".join(f"{c.ids[0]} ({c.caption.partition(',')[0]})" for c in answer.candidates)
-        print(printable(f"Nothing matches {answer.query!r}. Nearest: {nearest}."), file=sys.stderr)
-        return
-    rows = [
-        (" ".join(map(str, i.ids)), f"{i.score:.2f}", point(i.center), i.caption) for i in answer.instances
-    ]
-    print_table(["ids", "score", "center", "caption"], rows)

@@ -58,7 +58,7 @@ DamUrl = Annotated[
     typer.Option(metavar="URL", envvar="OPENVOXEL_DAM_URL", help="Describe Anything's server."),
 ]
 Prompts = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Your own caption.txt, refine.txt or retrieve.txt.")
+    Path | None, typer.Option(metavar="DIR", help="Holds your own prompts, named as in prompts/.")
 ]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Scenes at once on this machine.", show_default="one a GPU, or 1")

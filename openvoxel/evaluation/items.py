@@ -93,14 +93,13 @@ class Scorer:
         start = time.monotonic()
         answer = scene.query(item.text, camera, image=photo if self._show_photos else None)
         seconds = time.monotonic() - start
-        seen = scene.render(camera).ids
         masks: dict[Drawing, np.ndarray] = {
-            "visible": np.isin(seen, answer.ids),
-            "isolated": scene.silhouette(answer.ids, camera),
+            "visible": scene.mask(answer.ids, camera),
+            "isolated": scene.mask(answer.ids, camera, isolated=True),
         }
         alone = truth
         if self._classes:
-            masks["best class"] = np.isin(seen, self._ids_by_class[item.thing])
+            masks["best class"] = scene.mask(self._ids_by_class[item.thing], camera)
             others = [other.truth() for other in self._items if other.view == item.view and other != item]
             alone = truth & ~np.any(others, axis=0)
         overlaps = {
@@ -134,10 +133,13 @@ class Scorer:
         return camera.resized(width, height)
 
     @cached_property
-    def _ids_by_class(self) -> dict[str, np.ndarray]:
+    def _ids_by_class(self) -> dict[str, list[int]]:
         best = np.argmax([self._scene.similarities(name) for name in self._classes], axis=0)
-        ids = np.array([entry.id for entry in self._scene.objects])
-        return {name: ids[best == index] for index, name in enumerate(self._classes)}
+        wholes = [entry.id for entry in self._scene.objects if entry.parent is None]
+        return {
+            name: [id_ for id_ in wholes if best[id_ - 1] == index]
+            for index, name in enumerate(self._classes)
+        }
 
 
 def _picture(photo: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> str:

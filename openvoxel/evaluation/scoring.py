@@ -40,7 +40,7 @@ class Report(BaseModel):
 
 def evaluate(scene: Scene, query_file: Path, progress: Progress) -> Report:
     queries = read_queries(query_file)
-    objects = len(scene.objects)
+    objects = scene.scene_map.whole_count
     # First, since it also finds a bad view or mask before any model is loaded.
     best_group = _best_group(scene, queries, query_file)
     scores = [

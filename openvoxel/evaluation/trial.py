@@ -66,7 +66,7 @@ class Trial:
             items=self._scores(Scorer(scene, self.items, self.classes, self.show_photos), inputs, progress),
             settings=scene.settings,
             captioned_by=scene.scene_map.captioned_by,
-            objects=len(scene.objects),
+            objects=scene.scene_map.whole_count,
             stages={stage: folder.effort(stage) for stage in STAGES},
         )
 

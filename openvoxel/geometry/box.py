@@ -1,4 +1,4 @@
-"""Boxes aligned with the world's axes."""
+"""Boxes around things."""
 
 from __future__ import annotations
 
@@ -27,3 +27,12 @@ class Box:
     @property
     def size(self) -> np.ndarray:
         return np.subtract(self.max, self.min)
+
+
+@dataclass(frozen=True)
+class UprightBox:
+    """It stands level, and is turned about the up direction to fit."""
+
+    center: Point
+    size: Point  # length, width and height
+    along: Point  # the direction of its length

@@ -6,7 +6,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-MERGE_SHARE = 0.5
+# Each is for groups of like colours and for groups of unlike ones. Two groups become one if, in this share
+# of their views, the winning mask held both.
+MERGE_SHARES = (0.5, 0.7)
+# Touching groups are pieces of one whole if, in this share of their views, some mask held both.
+WHOLE_SHARES = (0.6, 0.85)
 
 
 class Togetherness:
@@ -38,19 +42,35 @@ class Togetherness:
         shares = self._together[first, second] / self._judged[first, second]
         return self._ids[np.stack([first, second], axis=1)], shares
 
-    def merges(self) -> np.ndarray:
+    def merges(self, unlikeness: np.ndarray) -> np.ndarray:
         """[M, 2] pairs to join, surest first. Joined groups pool their evidence, so that a scrap
         between two things cannot tie them together."""
-        together, judged, merges = self._together.copy(), self._judged.copy(), []
+        together, merges = self._together.copy(), []
+        needed = np.interp(unlikeness, (0, 1), MERGE_SHARES) * self._judged
         np.fill_diagonal(together, 0)
         while together.size:
-            margin = together - MERGE_SHARE * judged
+            margin = together - needed
             kept, gone = np.unravel_index(margin.argmax(), margin.shape)
             if margin[kept, gone] <= 0:
                 break
             merges.append((self._ids[gone], self._ids[kept]))
-            for table in (together, judged):
+            for table in (together, needed):
                 table[kept] += table[gone]
                 table[:, kept] += table[:, gone]
                 table[gone] = table[:, gone] = table[kept, kept] = 0
         return np.array(merges, np.int64).reshape(-1, 2)
+
+
+def wholes(links: np.ndarray, shares: np.ndarray, unlikeness: np.ndarray) -> np.ndarray:
+    """For each id, the largest piece of its whole. Ids run from the largest group, and links from the lower.
+
+    A piece follows only its surest link to a larger one, so that a scrap cannot tie two things together.
+    """
+    heads = np.arange(len(unlikeness) + 1)
+    needed = np.interp(unlikeness[tuple(links.T - 1)], (0, 1), WHOLE_SHARES)
+    for row in np.argsort(shares, kind="stable"):
+        if shares[row] >= needed[row]:
+            heads[links[row, 1]] = links[row, 0]
+    for id_ in range(len(heads)):
+        heads[id_] = heads[heads[id_]]
+    return heads

@@ -6,41 +6,53 @@ low. Given that mask's box, it outlines a real thing cleanly and with confidence
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 
 from openvoxel.models.roles import Proposal, SegmentedPhoto
 
-# Over the largest sure mask of the same point. A few parts are as likely a few things in a row.
-MIN_GROWTH = 6.0
 MIN_CONNECTED = 0.9  # the share of a whole that is in one piece
 # Of the picture. A larger one is the surface under the thing, whose box takes in parts of what stands on it.
 MAX_AREA = 0.25
-MIN_SCORE = 0.94
-MIN_STABILITY = 0.9
-MIN_IOU = 0.5  # between the hunch and what its box gives
 # Of the hunch's largest piece; smaller ones are specks that would stretch the box.
 MIN_PIECE = 0.1
 # Two boxes are the same if no side differs by more than this share of their size.
 SAME_BOX = 0.08
 
 
+@dataclass(frozen=True)
+class Bar:
+    """What a hunch must reach."""
+
+    growth: float  # over the largest sure mask of the same point
+    score: float
+    stability: float
+    iou: float  # between the hunch and what its box gives
+
+
+# A few parts are as likely a few things in a row, and a wrong object costs more than a wrong part.
+FOR_OBJECTS = Bar(growth=6.0, score=0.94, stability=0.9, iou=0.5)
+FOR_PARTS = Bar(growth=1.5, score=0.88, stability=0.8, iou=0.3)
+
+
 class Hunches:
     """Of one photo."""
 
-    def __init__(self, photo: SegmentedPhoto) -> None:
-        self._photo = photo
+    def __init__(self, photo: SegmentedPhoto, bar: Bar = FOR_OBJECTS) -> None:
+        self._photo, self._bar = photo, bar
         self._tried: list[tuple[np.ndarray, Proposal]] = []
 
     def confirmed(self, nested: list[Proposal], sure: list[Proposal]) -> list[Proposal]:
         """The whole that one point's ``nested`` masks hint at, if there is one."""
         hunch = max((proposal.mask for proposal in nested), key=np.count_nonzero)
         largest_sure = max((np.count_nonzero(proposal.mask) for proposal in sure), default=0)
-        if not MIN_GROWTH * largest_sure < np.count_nonzero(hunch) <= MAX_AREA * hunch.size:
+        if not self._bar.growth * largest_sure < np.count_nonzero(hunch) <= MAX_AREA * hunch.size:
             return []
         whole = self._enclosed(_box(hunch))
-        agrees = np.count_nonzero(whole.mask & hunch) >= MIN_IOU * np.count_nonzero(whole.mask | hunch)
-        if not agrees or whole.score < MIN_SCORE or whole.stability < MIN_STABILITY:
+        agrees = np.count_nonzero(whole.mask & hunch) >= self._bar.iou * np.count_nonzero(whole.mask | hunch)
+        if not agrees or whole.score < self._bar.score or whole.stability < self._bar.stability:
             return []
         areas = _pieces(whole.mask)[:, 4]
         return [whole] if areas.max() >= MIN_CONNECTED * areas.sum() else []

@@ -28,15 +28,15 @@ def flatten(proposals: list[Proposal], shape: tuple[int, ...]) -> np.ndarray:
     return labels
 
 
-def pack(proposals: list[Proposal]) -> dict[str, np.ndarray]:
+def pack(proposals: list[Proposal], prefix: str = "") -> dict[str, np.ndarray]:
     return {
-        "bits": np.array([np.packbits(proposal.mask) for proposal in proposals], np.uint8),
-        "quality": np.array([(proposal.score, proposal.stability) for proposal in proposals]),
+        f"{prefix}bits": np.array([np.packbits(proposal.mask) for proposal in proposals], np.uint8),
+        f"{prefix}quality": np.array([(proposal.score, proposal.stability) for proposal in proposals]),
     }
 
 
-def unpack(packed: dict[str, np.ndarray], shape: tuple[int, ...]) -> list[Proposal]:
+def unpack(packed: dict[str, np.ndarray], shape: tuple[int, ...], prefix: str = "") -> list[Proposal]:
     return [
         Proposal(np.unpackbits(bits, count=shape[0] * shape[1]).view(bool).reshape(shape), *quality)
-        for bits, quality in zip(packed["bits"], packed["quality"].tolist(), strict=True)
+        for bits, quality in zip(packed[f"{prefix}bits"], packed[f"{prefix}quality"].tolist(), strict=True)
     ]

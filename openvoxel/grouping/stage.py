@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from scipy.sparse import coo_array
@@ -14,14 +15,18 @@ from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
 from openvoxel.grouping import masks, view_choice
-from openvoxel.grouping.consensus import Togetherness
+from openvoxel.grouping.colours import unlikeness
+from openvoxel.grouping.consensus import Togetherness, wholes
+from openvoxel.grouping.drift import Drift
 from openvoxel.grouping.fields import CentroidField, GroupField, VoteField, project
 from openvoxel.grouping.groups import Groups
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import nearest_voxels, touching
+from openvoxel.grouping.part_prompting import prompt_for_parts
+from openvoxel.grouping.parts import Part, PartFinder, nest, without_pinholes
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
-from openvoxel.models.roles import Proposal, SegmentedPhoto, Segmenter
+from openvoxel.models.roles import Proposal, Segmenter
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.settings import GroupSettings
 from openvoxel.stages import Checkpoints, Progress
@@ -43,20 +48,22 @@ def group(
         chosen = view_choice.covering(views, rasterizer, settings.max_views, progress)
     grouper = _Grouper(rasterizer, settings)
     for index in progress.track("Segmenting views", chosen):
-        camera = views[index].camera.limited_to(settings.working_size)
-        photo = partial(_prepare, segmenter, views[index], camera)
-        grouper.add_view(camera, photo, checkpoints, f"view-{index}")
+        grouper.add_view(views[index], segmenter, checkpoints, f"view-{index}")
     if settings.merge == "consensus":
         grouper.merge_by_consensus()
     groups = grouper.finish([views[index].name for index in chosen])
     if not groups.count:
         raise CaptureError("the segmenter found nothing on the voxels. Check that the photos show the scene.")
-    progress.note(f"Found {groups.count} groups in {len(chosen)} of {len(views)} views.")
+    found = f"{groups.count} objects and {len(groups.parents)} parts"
+    progress.note(f"Found {found} in {len(chosen)} of {len(views)} views.")
     return groups
 
 
-def _prepare(segmenter: Segmenter, view: View, camera: Camera) -> SegmentedPhoto:
-    return segmenter.prepare(view.limited_to(PHOTO_SIZE).photo(), (camera.width, camera.height))
+@dataclass(frozen=True, eq=False)
+class _Segmented:
+    camera: Camera
+    drift: Drift
+    saved: dict[str, np.ndarray]
 
 
 class _Grouper:
@@ -69,26 +76,26 @@ class _Grouper:
             else CentroidField(rasterizer)
         )
         self._next_id = 1
-        self._segmented: list[tuple[Camera, dict[str, np.ndarray]]] = []
+        self._segmented: list[_Segmented] = []
 
-    def add_view(
-        self, camera: Camera, photo: Callable[[], SegmentedPhoto], checkpoints: Checkpoints, name: str
-    ) -> None:
+    def add_view(self, view: View, segmenter: Segmenter, checkpoints: Checkpoints, name: str) -> None:
         """Only the segmenter's answers are checkpointed; the rest is quick and repeats exactly."""
         settings = self._settings
-        hits = self._rasterizer.trace(camera)
+        view_camera = view.camera.limited_to(settings.working_size)
+        hits = self._rasterizer.trace(view_camera)
         solid = hits.solid.cpu().numpy()
         known = project(self._field, hits)
         saved = checkpoints.load(name)
         if saved is None:
-            saved = self._segment(photo(), known, solid)
+            saved = self._segment(view, segmenter, known, solid)
             checkpoints.save(name, saved)
-        self._segmented.append((camera, saved))
+        drift = Drift.of(view, self._rasterizer) if settings.align else Drift.none()
+        self._segmented.append(_Segmented(view_camera, drift, saved))
         if len(saved["merges"]):
             self._merge(saved["merges"])
             known = project(self._field, hits)
 
-        labels = masks.flatten(masks.unpack(saved, known.shape), known.shape) * solid
+        labels = drift.onto_voxels(masks.flatten(masks.unpack(saved, known.shape), known.shape)) * solid
         group_of_label = match(labels, known, settings.match_iou)
         unmatched = np.flatnonzero(group_of_label[1:] == 0) + 1
         group_of_label[unmatched] = self._next_id + np.arange(len(unmatched))
@@ -97,31 +104,48 @@ class _Grouper:
 
     def merge_by_consensus(self) -> None:
         ids = self._field.settled()
-        togetherness = Togetherness(np.unique(ids[ids > 0]))
+        present = np.unique(ids[ids > 0])
+        togetherness = Togetherness(present)
         for known, proposals in self._revisit(ids):
             labels = masks.flatten(proposals, known.shape)
             togetherness.add(known, (labels == label for label in range(1, labels.max() + 1)))
-        self._merge(togetherness.merges())
+        self._merge(togetherness.merges(unlikeness(self._rasterizer.model, ids, present)))
 
     def finish(self, view_names: list[str]) -> Groups:
-        """Drops the groups that no view shows enough of, and numbers the rest by size."""
+        """Drops the groups that no view shows enough of, joins pieces into wholes, and finds parts."""
         self._field.rename(self._only_shown(self._field.settled()))
         # Their voxels fall to other groups, which can leave one of those in pieces.
         ids = self._field.settled()
-        ids = self._only_shown(ids)[ids]
-        present, sizes = np.unique(ids[ids > 0], return_counts=True)
-        numbers = np.zeros(self._next_id, np.int32)
-        numbers[present[np.argsort(-sizes, kind="stable")]] = np.arange(1, len(present) + 1)
-        ids = numbers[ids]
+        ids = pieces = _numbered_by_size(self._only_shown(ids)[ids])
+        if self._settings.merge == "consensus":
+            unlike = unlikeness(self._rasterizer.model, pieces, np.arange(1, pieces.max() + 1))
+            ids = _numbered_by_size(wholes(*self._links(pieces), unlike)[pieces])
+        view_masks = {
+            name: matching_masks(known, [proposal.mask for proposal in proposals])
+            for name, (known, proposals) in zip(view_names, self._revisit(ids), strict=True)
+        }
+        return Groups(ids, *self._links(ids), view_masks, *self._parts(ids, pieces))
 
-        togetherness = Togetherness(np.arange(1, len(present) + 1))
-        view_masks = {}
-        for name, (known, proposals) in zip(view_names, self._revisit(ids), strict=True):
+    def _links(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        togetherness = Togetherness(np.arange(1, ids.max() + 1))
+        for known, proposals in self._revisit(ids):
             togetherness.add(known, (proposal.mask for proposal in proposals))
-            view_masks[name] = matching_masks(known, [proposal.mask for proposal in proposals])
         pairs, shares = togetherness.pairs()
         linked = touching(ids, self._neighbours)[pairs[:, 0], pairs[:, 1]]
-        return Groups(ids, pairs[linked].astype(np.int32), shares[linked], view_masks)
+        return pairs[linked].astype(np.int32), shares[linked]
+
+    def _parts(self, ids: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self._settings.max_parts:
+            return nest([], ids, 0)
+        finder = PartFinder(self._rasterizer, ids)
+        for view, (known, proposals) in zip(self._segmented, self._revisit(ids), strict=True):
+            proposals += masks.unpack(view.saved, known.shape, "part_")
+            finder.add(view.camera, known, view.drift.each_onto_voxels([p.mask for p in proposals]))
+        # The pieces come first: were two things joined by mistake, each can still be found.
+        rows = np.split(np.argsort(pieces, kind="stable"), np.bincount(pieces).cumsum()[:-1])[1:]
+        joined = [Part(int(ids[own[0]]), own, np.inf) for own in rows]
+        labels, parents = nest(joined + finder.parts(), ids, self._settings.max_parts)
+        return without_pinholes(labels, ids, self._neighbours), parents
 
     def _only_shown(self, ids: np.ndarray) -> np.ndarray:
         """For each id, itself if some view shows enough of the group, and otherwise 0."""
@@ -130,16 +154,27 @@ class _Grouper:
             shown |= np.bincount(known.ravel(), minlength=len(shown)) > self._settings.min_area * known.size
         return np.where(shown, np.arange(len(shown)), 0)
 
-    def _segment(self, photo: SegmentedPhoto, known: np.ndarray, solid: np.ndarray) -> dict[str, np.ndarray]:
-        settings = self._settings
+    def _segment(
+        self, view: View, segmenter: Segmenter, known: np.ndarray, solid: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        settings, size = self._settings, (known.shape[1], known.shape[0])
+        pixels = view.limited_to(PHOTO_SIZE).photo()
+        photo = segmenter.prepare(pixels, size)
         if settings.prompts == "grid":
-            proposals = prompt_on_grid(photo, (known.shape[1], known.shape[0]), settings)
+            proposals = prompt_on_grid(photo, size, settings)
         else:
             proposals = prompt_adaptively(photo, known, solid, settings)
         merges = np.zeros((0, 2), np.int64)
         if settings.merge == "reprompt" and (len(self._segmented) + 1) % settings.merge_every == 0:
             merges = merges_by_reprompting(photo, known, settings.min_area)
-        return masks.pack(proposals) | {"merges": merges}
+        of_parts = []
+        if settings.max_parts:
+            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+            things = masks.flatten(proposals, known.shape) * solid
+            of_parts = prompt_for_parts(
+                photo, pixels, things, settings.part_prompts, seed=len(self._segmented)
+            )
+        return masks.pack(proposals) | masks.pack(of_parts, "part_") | {"merges": merges}
 
     def _merge(self, pairs: np.ndarray) -> None:
         graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (self._next_id, self._next_id))
@@ -149,6 +184,13 @@ class _Grouper:
     def _revisit(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, list[Proposal]]]:
         """Each segmented view's picture of these voxel ids, with its masks."""
         voxel_ids = torch.from_numpy(ids).to(self._rasterizer.device)
-        for camera, saved in self._segmented:
-            known = self._rasterizer.trace(camera).ids(voxel_ids).cpu().numpy()
-            yield known, masks.unpack(saved, known.shape)
+        for view in self._segmented:
+            known = self._rasterizer.trace(view.camera).ids(voxel_ids).cpu().numpy()
+            yield known, masks.unpack(view.saved, known.shape)
+
+
+def _numbered_by_size(ids: np.ndarray) -> np.ndarray:
+    present, sizes = np.unique(ids[ids > 0], return_counts=True)
+    numbers = np.zeros(ids.max() + 1, np.int32)
+    numbers[present[np.argsort(-sizes, kind="stable")]] = np.arange(1, len(present) + 1)
+    return numbers[ids]

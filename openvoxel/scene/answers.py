@@ -10,6 +10,8 @@ import numpy as np
 
 from openvoxel.geometry.box import Box, Point
 from openvoxel.geometry.camera import Camera
+from openvoxel.retrieval.finding import Reason
+from openvoxel.retrieval.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Answer:
     mask: np.ndarray | None = field(repr=False)  # [H, W] bool; None without a view
     refined: str | None = None  # the query as a chat model restated it
     notes: list[str] = field(default_factory=list)  # what the user should know of how it was found
+    plan: Plan | None = None  # as it was carried out; None where a chat model read the map
+    reasons: list[Reason] = field(default_factory=list, repr=False)  # for the instances, then the candidates
 
     @property
     def ids(self) -> list[int]:
@@ -46,7 +50,7 @@ class Frame:
 
     @cached_property
     def ids(self) -> np.ndarray:
-        """[H, W] object ids, 0 = none. Raises SceneError if the scene has not been grouped."""
+        """[H, W] whole objects' ids, 0 = none. Raises SceneError if the scene has not been grouped."""
         return self._find_ids()
 
     @cached_property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,9 @@ def build_files(model: VoxelModel, views_json: bytes) -> dict[str, bytes]:
 
 
 def group_files(groups: Groups) -> dict[str, bytes]:
-    arrays = {name: value for name, value in vars(groups).items() if name != "view_masks"}
+    arrays = {
+        field.name: getattr(groups, field.name) for field in fields(groups) if field.name != "view_masks"
+    }
     masks = {f"masks/{i}.png": encode_image(mask, "PNG") for i, mask in enumerate(groups.view_masks.values())}
     return {"groups.safetensors": pack_arrays(arrays), "views.json": to_json(list(groups.view_masks))} | masks
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -20,10 +21,18 @@ from openvoxel.geometry.camera import Camera
 from openvoxel.grouping.groups import Groups
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
+from openvoxel.models.roles import Chat
 from openvoxel.models.servers import Servers
 from openvoxel.raster.rasterizer import Hits, Rasterizer
+from openvoxel.relations.shapes import Shapes
+from openvoxel.relations.up import up_direction
+from openvoxel.retrieval.chat_planner import plan_by_chat
+from openvoxel.retrieval.finding import Finding, checked_query, find_by_plan, find_by_reading
 from openvoxel.retrieval.map_reader import MapReader, checked_image
-from openvoxel.retrieval.retriever import Match, Retriever, checked_query
+from openvoxel.retrieval.matcher import Candidate, Matcher
+from openvoxel.retrieval.parser import parse
+from openvoxel.retrieval.plan import Plan
+from openvoxel.retrieval.search import Search, Sight
 from openvoxel.scene import results
 from openvoxel.scene.answers import Answer, Frame, Instance
 from openvoxel.scene.folder import SCENE_MAP, SceneFolder
@@ -61,7 +70,7 @@ class Scene:
 
     @property
     def objects(self) -> list[SceneObject]:
-        """The entries of the scene map."""
+        """The entries of the scene map: the whole objects, then the parts."""
         return self.scene_map.objects
 
     @cached_property
@@ -108,47 +117,78 @@ class Scene:
         )
 
     def query(
-        self, text: str, view: str | Camera | None = None, *, image: np.ndarray | None = None
+        self,
+        text: str,
+        view: str | Camera | None = None,
+        *,
+        image: np.ndarray | None = None,
+        every: bool = False,
     ) -> Answer:
-        """The object that ``text`` describes and, with a view, its mask there.
+        """What ``text`` describes and, with a view, its mask there.
 
-        ``image`` [H, W, 3] uint8 is shown to the chat model with the text.
+        ``every`` asks for each instance. ``image`` [H, W, 3] uint8 is shown to the chat model with the text.
         """
         text = checked_query(text)
         self._folder.record("caption")
         camera = None if view is None else self.camera(view)
-        seen = None if camera is None else self._ids(self._rasterizer.trace(camera))
-        picture = self._picture_for_chat(camera, image)
-        if self.settings.query.method == "chat":
-            found = self._retriever.find_by_reading(text, self._reader, picture)
-        else:
-            visible = None if seen is None else np.flatnonzero(np.bincount(seen.ravel()))
-            found = self._retriever.find(text, visible)
+        hits = None if camera is None else self._rasterizer.trace(camera)
+        found = self._find(text, hits, self._picture_for_chat(camera, image), every)
         ids = [id_ for match in found.matches for id_ in match.ids]
-        if camera is None or seen is None:
-            mask = None
-        elif self.settings.query.mask == "isolated":
-            mask = self.silhouette(ids, camera)
-        else:
-            mask = np.isin(seen, ids)
-        instances, candidates = ([*map(self._instance, kind)] for kind in (found.matches, found.candidates))
-        return Answer(text, instances, candidates, mask, found.refined, found.notes)
+        mask = (
+            None if hits is None else self._mask(ids, hits, isolated=self.settings.query.mask == "isolated")
+        )
+        instances, candidates = ([*map(self._instance, kind)] for kind in (found.matches, found.runners_up))
+        return Answer(
+            text, instances, candidates, mask, found.refined, found.notes, found.plan, found.reasons
+        )
+
+    def mask(self, ids: Sequence[int], view: str | Camera, *, isolated: bool = False) -> np.ndarray:
+        """[H, W] bool where these objects or parts show or, if ``isolated``, would with nothing in front."""
+        if unknown := [id_ for id_ in ids if id_ not in self._groups.families]:
+            raise QueryError(f"the scene has no id {unknown[0]}. `openvoxel list --parts` shows them.")
+        return self._mask(ids, self._rasterizer.trace(self.camera(view)), isolated=isolated)
 
     def similarities(self, text: str) -> np.ndarray:
-        """Each object's score for ``text``, in the map's order."""
-        return self._retriever.scores(checked_query(text))
+        """Each entry's score for ``text``, in the map's order."""
+        return self._matcher.scores(checked_query(text))
 
-    def silhouette(self, ids: list[int], camera: Camera) -> np.ndarray:
-        """[H, W] bool: these objects rendered with nothing in front."""
-        chosen = torch.isin(self._voxel_ids, self._voxel_ids.new_tensor(ids))
-        return Rasterizer(self._rasterizer.model.select(chosen)).trace(camera).solid.cpu().numpy()
+    def _find(self, text: str, hits: Hits | None, picture: np.ndarray | None, every: bool) -> Finding:
+        settings = self.settings.query
+        if settings.method == "chat":
+            if every:
+                raise QueryError(
+                    "a chat model that reads the map gives one thing. Set query.method=embeddings."
+                )
+            return find_by_reading(text, self._matcher, self._reader, picture)
+        if settings.planner == "chat":
+            plan = plan_by_chat(self._chat, text, picture, self.settings)
+        else:
+            plan = parse(text) if settings.planner == "parser" else Plan(text, words=text)
+        sight = None if hits is None else Sight(hits.camera, self._visible_ids(hits))
+        search = Search(self._matcher, self._groups, lambda: self._shapes, sight)
+        return find_by_plan(
+            replace(plan, every=every or plan.every), search, always_answer=settings.always_answer
+        )
+
+    def _visible_ids(self, hits: Hits) -> np.ndarray:
+        shown = set(hits.ids(self._finest_ids).unique().tolist())
+        return np.array(
+            [id_ for id_, family in self._groups.families.items() if not shown.isdisjoint(family)], int
+        )
+
+    def _mask(self, ids: Sequence[int], hits: Hits, *, isolated: bool) -> np.ndarray:
+        members = self._finest_ids.new_tensor(self._groups.with_parts(ids))
+        if not isolated:
+            return torch.isin(hits.ids(self._finest_ids), members).cpu().numpy()
+        chosen = self._rasterizer.model.select(torch.isin(self._finest_ids, members))
+        return Rasterizer(chosen).trace(hits.camera).solid.cpu().numpy()
 
     def _picture_for_chat(self, camera: Camera | None, image: np.ndarray | None) -> np.ndarray | None:
-        uses_chat = self.settings.query.method == "chat"
+        uses_chat = self.settings.query.uses_chat
         if image is not None:
             if not uses_chat:
                 raise QueryError(
-                    "only a chat model looks at an image. Leave it out, or set query.method=chat."
+                    "only a chat model looks at an image. Leave it out, or set query.planner=chat."
                 )
             return checked_image(image)
         if camera is None or not (uses_chat and self.settings.query.show_view):
@@ -159,9 +199,8 @@ class Scene:
     def _ids(self, hits: Hits) -> np.ndarray:
         return hits.ids(self._voxel_ids).cpu().numpy()
 
-    def _instance(self, match: Match) -> Instance:
-        by_id = {entry.id: entry for entry in self.objects}
-        pieces = [by_id[id_] for id_ in match.ids]
+    def _instance(self, match: Candidate) -> Instance:
+        pieces = [self.objects[id_ - 1] for id_ in match.ids]
         center = np.average(
             [piece.center for piece in pieces], axis=0, weights=[piece.voxels for piece in pieces]
         )
@@ -190,13 +229,27 @@ class Scene:
 
     @cached_property
     def _reader(self) -> MapReader:
-        chat = self._models.chat(self.settings.models.chat, self.settings.chat, self._servers.chat_url)
-        return MapReader(chat, self.objects, self.settings)
+        return MapReader(self._chat, self.objects, self.settings)
 
     @cached_property
-    def _retriever(self) -> Retriever:
+    def _chat(self) -> Chat:
+        return self._models.chat(self.settings.models.chat, self.settings.chat, self._servers.chat_url)
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        model = self._rasterizer.model
+        cameras = [view.camera for view in self._views if not view.held_out]
+        up = np.array(self.scene_map.up or up_direction(self._rasterizer, cameras))
+        return Shapes(model.world_centers(), model.world_sizes(), self._groups.voxel_rows(), up)
+
+    @cached_property
+    def _finest_ids(self) -> torch.Tensor:
+        return self._voxel_ids.new_tensor(self._groups.finest_ids)
+
+    @cached_property
+    def _matcher(self) -> Matcher:
         evidence, names = results.load_evidence(self._folder)
-        return Retriever(
+        return Matcher(
             self.objects,
             evidence,
             self._groups,

@@ -1,0 +1,27 @@
+"""How unlike groups are in colour: pieces of one thing are more alike than a thing and what it lies on."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from openvoxel.voxels.harmonics import SH_CONSTANT
+from openvoxel.voxels.model import VoxelModel
+
+SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
+LAB_WEIGHTS = (0.5, 1.0, 1.0)  # lightness also changes with the light
+ALIKE, UNLIKE = 8.0, 16.0
+SAMPLES = 2000
+
+
+def unlikeness(model: VoxelModel, voxel_ids: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """[I, I] from 0 to 1, for each pair of ``ids``."""
+    colours = model.sh0.cpu().numpy()
+    rows = np.split(np.argsort(voxel_ids, kind="stable"), np.bincount(voxel_ids).cumsum()[:-1])
+    spreads = np.zeros((len(SHARES), len(ids), 3))
+    for index, id_ in enumerate(ids):
+        rgb = (colours[rows[id_][:: -(-len(rows[id_]) // SAMPLES)]] * SH_CONSTANT + 0.5).clip(0, 1)
+        spreads[:, index] = np.quantile(cv2.cvtColor(rgb[None], cv2.COLOR_RGB2LAB)[0], SHARES, axis=0)
+    distances = sum(cdist(spread, spread) for spread in spreads * LAB_WEIGHTS) / len(SHARES)
+    return np.clip((distances - ALIKE) / (UNLIKE - ALIKE), 0, 1)

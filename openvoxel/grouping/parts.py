@@ -1,0 +1,158 @@
+"""Makes a hierarchy in 3D of the masks that nest inside objects."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from openvoxel.geometry.camera import Camera
+from openvoxel.raster.rasterizer import Rasterizer
+
+INSIDE_SHARE = 0.8  # of a part's mask lies on its object
+MAX_SHARE = 0.7  # of the object's pixels or voxels; more is the object itself
+MIN_PIXELS = 20
+SEEN_WEIGHT = 0.05  # a voxel of less blending weight in a view is hidden there
+SAME_IOU = 0.65  # of two views' masks, on the voxels that both views see
+MIN_OVERLAP = 0.25  # of the smaller of the two
+MIN_VIEWS = 2
+REPEAT_IOU = 0.7
+NESTED_SHARE = 0.7
+MOST_OF_AN_OBJECT = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    whole: int
+    voxels: np.ndarray  # sorted rows
+    worth: float  # the pixels of all its masks, with each view counting for less as it grows
+
+
+@dataclass(frozen=True, eq=False)
+class _Sighting:
+    view: int
+    voxels: np.ndarray
+    pixels: int
+
+
+class PartFinder:
+    def __init__(self, rasterizer: Rasterizer, voxel_ids: np.ndarray) -> None:
+        self._rasterizer, self._ids = rasterizer, voxel_ids
+        self._sightings: dict[int, list[_Sighting]] = defaultdict(list)
+        self._seen: list[np.ndarray] = []
+
+    def add(self, camera: Camera, known: np.ndarray, masks: Sequence[np.ndarray]) -> None:
+        """One view: its objects [H, W], and its masks on the same pixels."""
+        areas, nested = np.bincount(known.ravel()), []
+        # What the picture's edge cuts off would make a part of any patch of a surface.
+        for mask in [mask for mask in masks if not (mask[[0, -1]].any() or mask[:, [0, -1]].any())]:
+            shared = np.bincount(known[mask], minlength=1)
+            whole, pixels = int(shared.argmax()), shared.sum()
+            if (
+                whole
+                and MIN_PIXELS <= pixels <= MAX_SHARE * areas[whole]
+                and shared[whole] >= INSIDE_SHARE * pixels
+            ):
+                nested.append((whole, mask))
+        # Pixels that lie in the same masks share a label, so that one pass lifts them all.
+        atoms, count = np.zeros(known.shape, np.int32), 1
+        for _, mask in nested:
+            split, renumbered = np.unique(atoms[mask], return_inverse=True)
+            atoms[mask], count = count + renumbered, count + len(split)
+        lifted = self._rasterizer.lift(camera, labels=torch.from_numpy(atoms))
+        voxels, rows = np.unique(lifted.voxel.cpu().numpy(), return_inverse=True)
+        weights = csr_array(
+            (lifted.weight.cpu().numpy(), (rows, lifted.label.cpu().numpy())), (len(voxels), count)
+        )
+        totals = weights.sum(axis=1)
+        seen = totals >= SEEN_WEIGHT
+        for whole, mask in nested:
+            inside = weights @ (np.bincount(atoms[mask], minlength=count) > 0) > totals / 2
+            if len(own := voxels[inside & seen & (self._ids[voxels] == whole)]):
+                self._sightings[whole].append(_Sighting(len(self._seen), own, int(mask.sum())))
+        self._seen.append(voxels[seen].astype(np.int32))
+
+    def parts(self) -> list[Part]:
+        """Those that several views agree on."""
+        return [part for whole in sorted(self._sightings) for part in self._agreed(whole)]
+
+    def _agreed(self, whole: int) -> Iterator[Part]:
+        sightings = self._sightings[whole]
+        voxels = np.unique(np.concatenate([sighting.voxels for sighting in sightings]))
+        views = np.array([sighting.view for sighting in sightings])
+        columns = [np.searchsorted(voxels, sighting.voxels) for sighting in sightings]
+        sizes = np.array([*map(len, columns)])
+        inside = csr_array(
+            (np.ones(sizes.sum(), np.float32), np.concatenate(columns), np.r_[0, sizes.cumsum()])
+        )
+        distinct, view_rows = np.unique(views, return_inverse=True)
+        seen = np.array([np.isin(voxels, self._seen[view], kind="table") for view in distinct])
+        shared = (inside @ inside.T).toarray()
+        seen_by_other = (inside @ seen.T.astype(np.float32))[:, view_rows]
+        same = shared >= SAME_IOU * (seen_by_other + seen_by_other.T - shared)
+        same &= shared >= MIN_OVERLAP * np.minimum.outer(sizes, sizes)
+        free = np.ones(len(sightings), bool)
+        while free.any():
+            members = np.flatnonzero(same[np.where(free, same @ free.astype(int), -1).argmax()] & free)
+            free[members] = False
+            members = members[np.unique(views[members], return_index=True)[1]]
+            if len(members) >= min(MIN_VIEWS, len(self._seen)):
+                votes, voters = inside[members].sum(axis=0), seen[view_rows[members]].sum(axis=0)
+                worth = sum(sightings[member].pixels ** 0.25 for member in members)
+                yield Part(whole, voxels[(votes > 0) & (2 * votes >= voters)], worth)
+
+
+def nest(parts: Sequence[Part], voxel_ids: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each voxel's smallest part or 0, and each part's parent. The parts' ids follow the objects'."""
+    sizes, first = np.bincount(voxel_ids), int(voxel_ids.max(initial=0)) + 1
+    kept: dict[int, list[Part]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: -part.worth):
+        siblings = kept[part.whole]
+        fits = len(siblings) < MOST_OF_AN_OBJECT and sum(map(len, kept.values())) < limit
+        small = 0 < len(part.voxels) <= MAX_SHARE * sizes[part.whole]
+        if fits and small and not any(_repeats(part, other) for other in siblings):
+            siblings.append(part)
+
+    labels = np.zeros(len(voxel_ids), np.int32)
+    parents: list[int] = []
+    for whole in sorted(kept):
+        placed: dict[int, Part] = {}
+        # From small to large, so that none is painted over.
+        for part in sorted(kept[whole], key=lambda part: len(part.voxels)):
+            free = part.voxels[labels[part.voxels] == 0]
+            if len(free):
+                labels[free] = id_ = first + len(parents)
+                for child, smaller in placed.items():
+                    if parents[child - first] == whole and _shared(part, smaller) >= NESTED_SHARE * len(
+                        smaller.voxels
+                    ):
+                        parents[child - first] = id_
+                placed[id_] = part
+                parents.append(whole)
+    return labels, np.array(parents, np.int32)
+
+
+def without_pinholes(labels: np.ndarray, voxel_ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """A voxel of no part, which too few rays met, joins the one that most of its neighbours are in."""
+    bordering = np.unique(neighbours[labels > 0])
+    rows = bordering[labels[bordering] == 0]
+    around = np.sort(
+        np.where(voxel_ids[neighbours[rows]] == voxel_ids[rows, None], labels[neighbours[rows]], 0)
+    )
+    middle = around[:, around.shape[1] // 2]
+    filled = labels.copy()
+    filled[rows] = np.where((around == middle[:, None]).mean(axis=1) >= 0.5, middle, 0)
+    return filled
+
+
+def _shared(first: Part, second: Part) -> int:
+    return len(np.intersect1d(first.voxels, second.voxels, assume_unique=True))
+
+
+def _repeats(first: Part, second: Part) -> bool:
+    shared = _shared(first, second)
+    return shared > REPEAT_IOU * (len(first.voxels) + len(second.voxels) - shared)

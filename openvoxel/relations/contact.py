@@ -1,0 +1,96 @@
+"""How truly one shape is on, in or next to another, from 0 to 1. No length is assumed but the shapes' own."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from openvoxel.relations.shapes import Shape
+
+SECTORS = 12
+PROBES = 96
+# The ring about a footprint in which its support shows, in half sides. Nothing is seen right under it.
+RING = (0.5, 1.6)
+# An upright sheet, such as a wall, is this many times as high and as long as it is thick.
+SHEET_RATIO = 3.0
+HANGING_WORTH = 0.8
+WALLS_WITHIN = 2.0  # of a thing's own size
+
+
+def ramp(value: np.ndarray | float, low: float, high: float) -> np.ndarray:
+    return np.clip((value - low) / (high - low), 0, 1)
+
+
+def gap(first: Shape, second: Shape) -> float:
+    """Between their surfaces, without the nearest few strays."""
+    small, large = sorted((first, second), key=lambda shape: shape.area)
+    distances = np.sort(large.tree.query(small.points[:PROBES], eps=0.2)[0])
+    return float(distances[len(distances) // 32])
+
+
+def on(thing: Shape, base: Shape) -> float:
+    return max(rests_on(thing, base), HANGING_WORTH * _hangs_on(thing, base))
+
+
+def rests_on(thing: Shape, base: Shape) -> float:
+    (bottom, top), grain = thing.bounds[:, 2], max(thing.grain, base.grain)
+    play = 1.5 * grain + 0.15 * (top - bottom)
+    if not base.bounds[0, 2] - play <= bottom <= base.bounds[1, 2] + play:
+        return 0.0
+    middle, axes, halves = thing.footprint
+    local = (base.points[:, :2] - middle) @ axes.T / (halves + grain)
+    reach, rise = np.abs(local).max(axis=1), base.points[:, 2] - bottom
+    ring = (reach > RING[0]) & (reach < RING[1] + _spacing(base) / (halves[1] + grain))
+    # Where the other rises beside the thing, it is a neighbour and not a support.
+    beside = _sectors(local[ring & (rise > 1.5 * play) & (rise < 3 * play)])
+    around = ramp((_sectors(local[ring & (np.abs(rise) <= play)]) & ~beside).mean(), 0.25, 0.6)
+    # A base that is smaller than the thing shows in no ring.
+    beneath = base.center[2] < bottom - grain and abs(base.bounds[1, 2] - bottom) <= play
+    return float(max(around, beneath * ramp((reach < 1).mean(), 0.4, 0.8)))
+
+
+def inside(thing: Shape, holder: Shape) -> float:
+    """The holder rises all about the thing's foot."""
+    (bottom, top), grain = thing.bounds[:, 2], max(thing.grain, holder.grain)
+    foot = thing.points[thing.points[:, 2] <= bottom + 0.3 * (top - bottom)].mean(axis=0)
+    middle, axes, halves = holder.footprint
+    if (np.abs((foot[:2] - middle) @ axes.T) > halves).any() or foot[2] < holder.bounds[0, 2] - grain:
+        return 0.0
+    if (
+        top > holder.bounds[1, 2] - grain
+        and bottom < holder.bounds[0, 2] + grain
+        and thing.area > holder.area
+    ):
+        return 0.0  # it is the other way about
+    rise = holder.points[:, 2] - bottom
+    walls = (
+        holder.points[(rise > grain + 0.3 * (top - bottom)) & (rise < top - bottom + 3 * grain), :2]
+        - foot[:2]
+    )
+    walls = walls[np.linalg.norm(walls, axis=1) < WALLS_WITHIN * thing.size]
+    return float(ramp(_sectors(walls @ axes.T / halves).mean(), 0.65, 0.9))
+
+
+def near(thing: Shape, other: Shape) -> float:
+    """One half at a gap of about two thirds of the smaller's size; less where one carries the other."""
+    small, large = sorted((thing.size, other.size))
+    closeness = 1 / (1 + (gap(thing, other) / (0.55 * np.sqrt(small * min(large, 2 * small)))) ** 2)
+    if closeness < 0.5:
+        return float(closeness)
+    return float(closeness * (1 - 0.8 * rests_on(other, thing)) * (1 - 0.4 * rests_on(thing, other)))
+
+
+def _hangs_on(thing: Shape, sheet: Shape) -> float:
+    halves, height = sheet.footprint[2], np.ptp(sheet.bounds[:, 2])
+    if min(2 * halves[0], height) < SHEET_RATIO * 2 * halves[1] or sheet.area < thing.area:
+        return 0.0
+    return float(ramp(gap(thing, sheet) / (max(thing.grain, sheet.grain) + _spacing(sheet)), 3, 1))
+
+
+def _spacing(shape: Shape) -> float:
+    return float(np.sqrt(shape.area / len(shape.points)))
+
+
+def _sectors(offsets: np.ndarray) -> np.ndarray:
+    """[SECTORS] whether any of the [n, 2] offsets points that way."""
+    turns = np.arctan2(offsets[:, 1], offsets[:, 0]) / (2 * np.pi) % 1
+    return np.bincount((turns * SECTORS).astype(int) % SECTORS, minlength=SECTORS) > 0

@@ -1,0 +1,61 @@
+"""The scene graph: for each object, what it is on, in, above and next to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from openvoxel.relations import contact, layout
+from openvoxel.relations.shapes import Shapes
+
+EdgeKind = Literal["on", "in", "above", "next to", "part of"]
+TRUE_FROM = 0.5
+NEAREST = 24  # objects that each is tested against
+MOST_NEIGHBOURS = 4
+
+
+@dataclass(frozen=True)
+class Edge:
+    kind: EdgeKind
+    to: int
+
+
+def scene_graph(shapes: Shapes, ids: Sequence[int]) -> dict[int, list[Edge]]:
+    """Among whole objects. An object's edges start with the one that says best where it is."""
+    everything = layout.Layout([shapes.of([id_]) for id_ in ids])
+    return {
+        id_: [Edge(kind, ids[row]) for kind, row in _edges(own, everything)] for own, id_ in enumerate(ids)
+    }
+
+
+def _edges(own: int, everything: layout.Layout) -> list[tuple[EdgeKind, int]]:
+    shapes = everything.shapes
+    alone = layout.Layout([shapes[own]])
+    # Among those that touch, the large ones first: a support is one, however many scraps lie about.
+    order = np.lexsort((-everything.sizes, layout.box_gaps(alone, everything)[0]))
+    rows = order[order != own][:NEAREST].tolist()
+
+    def truest(truths: Sequence[float], count: int = 1) -> list[int]:
+        ranked = sorted(zip(truths, rows, strict=True), key=lambda pair: -pair[0])
+        return [row for truth, row in ranked if truth >= TRUE_FROM][:count]
+
+    holders = truest([contact.inside(shapes[own], shapes[row]) for row in rows])
+    bases = truest([contact.on(shapes[own], shapes[row]) for row in rows])
+    over = layout.above(alone, everything)[0]
+    carried = holders or any(contact.rests_on(shapes[own], shapes[row]) >= TRUE_FROM for row in bases)
+    lower = [] if carried else truest(over[rows].tolist(), NEAREST)
+    below = sorted(lower, key=lambda row: -everything.highs[row, 2])[:1]
+    # A thing's support or load is not its neighbour.
+    others = [
+        0.0 if row in holders + bases + below else contact.near(shapes[own], shapes[row]) for row in rows
+    ]
+    kinds: dict[EdgeKind, list[int]] = {
+        "in": holders,
+        "on": [row for row in bases if row not in holders],
+        "above": below,
+        "next to": truest(others, MOST_NEIGHBOURS),
+    }
+    return [(kind, row) for kind, found in kinds.items() for row in found]

@@ -1,0 +1,89 @@
+"""Has a chat model write the plan. Its reply is flat, since not every server takes a schema that nests."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Annotated, get_args
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from openvoxel.captioning.wording import one_line
+from openvoxel.models.replies import as_data, checked_reply, json_object, object_schema
+from openvoxel.models.roles import Chat, ChatPrompt, ChatReply
+from openvoxel.retrieval.plan import MAX_RELATIONS, Kind, Link, Pick, Plan, Relation
+from openvoxel.settings import Settings
+
+MAX_TOKENS = 512
+_Words = Annotated[str, Field(max_length=200)]
+
+
+class _Thing(BaseModel):
+    target: _Words
+    attributes: list[_Words] = Field([], max_length=12)
+
+
+class _Relation(BaseModel):
+    thing: int
+    kind: Kind
+    to: list[int] = []
+    negated: bool = False
+
+
+class _Reply(BaseModel):
+    things: list[_Thing] = Field(min_length=1)
+    relations: list[_Relation] = Field([], max_length=MAX_RELATIONS)
+    every: bool = False
+
+
+def _list_of(items: object) -> dict[str, object]:
+    return {"type": "array", "items": items}
+
+
+SCHEMA = object_schema(
+    things=_list_of(object_schema(target={"type": "string"}, attributes=_list_of({"type": "string"}))),
+    relations=_list_of(
+        object_schema(
+            thing={"type": "integer"},
+            kind={"type": "string", "enum": [*get_args(Link), *get_args(Pick)]},
+            to=_list_of({"type": "integer"}),
+            negated={"type": "boolean"},
+        )
+    ),
+    every={"type": "boolean"},
+)
+
+
+def plan_by_chat(chat: Chat, query: str, picture: np.ndarray | None, settings: Settings) -> Plan:
+    pictures = [] if picture is None else [picture]
+    prompt = ChatPrompt(settings.prompts.text("plan"), as_data(query=query), pictures, SCHEMA, MAX_TOKENS)
+    return replace(checked_reply(chat, prompt, _read, settings.chat.attempts), words=query)
+
+
+def _read(reply: ChatReply) -> Plan:
+    flat = json_object(reply, _Reply)
+    for relation in flat.relations:
+        wanted = 0 if relation.kind in get_args(Pick) else 2 if relation.kind == "between" else 1
+        if len(relation.to) != wanted:
+            raise ValueError(f'"{relation.kind}" takes {wanted} positions in "to"')
+        if not 0 <= relation.thing < min(relation.to, default=len(flat.things)):
+            raise ValueError('"thing" must be a position that comes before those in "to"')
+    if sorted({index for relation in flat.relations for index in relation.to}) != [
+        *range(1, len(flat.things))
+    ]:
+        raise ValueError('the positions in "to" must be those of the things after the first')
+
+    def plan(index: int) -> Plan:
+        thing = flat.things[index]
+        relations = [
+            Relation(r.kind, [*map(plan, r.to)], r.negated) for r in flat.relations if r.thing == index
+        ]
+        made = Plan(one_line(thing.target), [*filter(None, map(one_line, thing.attributes))], relations)
+        return replace(made, words=made.phrase)
+
+    whole = replace(plan(0), every=flat.every)
+    if not (whole.phrase or whole.relations or whole.every):
+        raise ValueError("it asked for nothing")
+    if len(whole.all_relations()) > MAX_RELATIONS:
+        raise ValueError("it used a thing in too many relations")
+    return whole

@@ -1,0 +1,185 @@
+"""Finds the things that a phrase describes, from their looks and their captions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.special import expit
+
+from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.captioning.wording import UNRECOGNISED
+from openvoxel.grouping.groups import Groups
+from openvoxel.models.roles import ImageEmbedder, TextEmbedder
+from openvoxel.settings import QuerySettings
+
+# Sentence similarities spread about six times as widely as SigLIP's, and small models' captions are the
+# less reliable of the two.
+CAPTION_WEIGHT = 0.03
+# Of two objects that fit about equally, the user means the one in the picture.
+VISIBLE_BONUS = 0.01
+# And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
+SIZE_BONUS = 0.004
+# A part looks like its whole. To be meant without its whole being named, it must beat all by this much.
+PART_PENALTY = 0.035
+# A small, blurred crop is somewhat like every word. This share of its likeness to empty words is taken off.
+EMPTY_WORDS = ("thing", "object", "a part of something", "a blurry photo", "a close-up")
+EMPTY_WEIGHT = 0.75
+PART_ALLOWANCE = 0.025  # below query.min_score, once the whole is named
+# A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well. If
+# masks nearly always did, it may be small, since a cap or a leg does not look like its whole, or of like
+# size with a fair share of the score.
+SOMETIMES = 0.2
+NEARLY_ALWAYS = 0.8
+PART_SIZE = 0.6
+LIKE_SIZE = 3.0
+FAIR_SCORE = 0.7
+# These are shares of the best score's lead over the median.
+PIECE_MARGIN = 0.25
+SAME_KIND_MARGIN = 0.4
+SAME_KIND_SOFTNESS = 0.06
+LEAST_LEAD = 0.03
+LEAST_FIT = 0.01
+LEAST_CANDIDATES = 12
+# Where any thing will do: what an unrecognised scrap or a backdrop is worth against a plain object.
+UNLIKELY_THING = 0.3
+BACKDROP_SIZE = 10  # times the median object's voxels
+
+
+@dataclass(frozen=True)
+class Candidate:
+    ids: list[int]  # the entry that scored best, then its other pieces
+    score: float
+    looks: float  # the image embedder's share of the score
+    fit: float  # 0..1: whether it is of the kind at all
+    preference: float  # 0..1: among those that are
+    passes: bool  # the score is good enough for an answer
+
+
+class Matcher:
+    def __init__(
+        self,
+        objects: Sequence[SceneObject],
+        evidence: Evidence,
+        groups: Groups,
+        image_embedder: ImageEmbedder,
+        text_embedder: TextEmbedder,
+        settings: QuerySettings,
+    ) -> None:
+        """An entry's row is its id less 1."""
+        self._evidence, self._settings, self._groups = evidence, settings, groups
+        self._image_embedder, self._text_embedder = image_embedder, text_embedder
+        self._sizes = np.array([entry.voxels for entry in objects])
+        self._is_part = np.array([entry.parent is not None for entry in objects])
+        self._recognised = np.array([entry.category != UNRECOGNISED for entry in objects])
+        self._links: list[list[tuple[int, float]]] = [[] for _ in objects]
+        for (first, second), share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
+            self._links[first - 1].append((second - 1, share))
+            self._links[second - 1].append((first - 1, share))
+        self._similarities = lru_cache(256)(self._compare)
+
+    def scores(self, text: str) -> np.ndarray:
+        """In the map's order."""
+        return sum(self._similarities(text), start=np.zeros(len(self._sizes)))
+
+    def candidates(self, text: str, visible_ids: np.ndarray | None = None) -> list[Candidate]:
+        """Separate things, best first: all that may fit, and some that do not."""
+        if not text:
+            return self._any_things()
+        scores = self.scores(text) - PART_PENALTY * self._is_part
+        standing = scores + SIZE_BONUS * np.log(self._sizes)
+        matches = self._settings.always_answer | (scores >= self._settings.min_score)
+        passes = standing >= standing[matches].min(initial=np.inf)
+        if visible_ids is not None:
+            standing[visible_ids[visible_ids > 0] - 1] += VISIBLE_BONUS
+        ranked = np.lexsort((-standing, ~passes))
+        usual = float(np.median(scores[~self._is_part]))
+        lead = max(scores[ranked[0]] - usual, LEAST_LEAD)
+        # A better-fitting scrap may stand lower, but must not raise the bar for the rest.
+        fits = _fit((scores[ranked[0]] - scores) / lead)
+        preferences = np.exp(np.minimum.accumulate(standing[ranked] - standing[ranked[0]]) / lead)
+        found: list[Candidate] = []
+        taken: set[int] = set()
+        for row, preference in zip(ranked.tolist(), preferences.tolist(), strict=True):
+            wanted = len(found) < LEAST_CANDIDATES or fits[row] >= LEAST_FIT
+            if wanted and taken.isdisjoint(self._groups.families[row + 1]):
+                ids = self._with_pieces([row], scores, usual, taken)
+                taken.update(self._groups.with_parts(ids))
+                found.append(self._candidate(ids, text, scores[row], fits[row], preference, passes[row]))
+        return found
+
+    def parts(self, text: str, ids: Sequence[int]) -> list[Candidate]:
+        """Of the thing that ``ids`` make up, best first."""
+        rows = np.array(self._groups.with_parts(ids)[1:], int) - 1
+        if not len(rows):
+            return []
+        scores = self.scores(text or "part")[rows]
+        standing = scores - EMPTY_WEIGHT * self._emptiness[rows]
+        behind = (standing.max() - standing) / max(standing.max() - np.median(standing), LEAST_LEAD)
+        passes = self._settings.always_answer | (scores >= self._settings.min_score - PART_ALLOWANCE)
+        found: list[Candidate] = []
+        for i in np.argsort(behind, kind="stable"):
+            id_, taken = int(rows[i]) + 1, self._groups.with_parts([part.ids[0] for part in found])
+            if set(taken).isdisjoint(self._groups.families[id_]):
+                found.append(
+                    self._candidate(
+                        [id_], text or "part", scores[i], _fit(behind[i]), np.exp(-behind[i]), passes[i]
+                    )
+                )
+        return found
+
+    def chosen(self, ids: Sequence[int], text: str) -> Candidate:
+        """What something else has picked."""
+        scores = self.scores(text)
+        pieces = self._with_pieces([id_ - 1 for id_ in ids], scores, float(np.median(scores)), set())
+        return self._candidate(pieces, text, scores[ids[0] - 1], 1, 1, True)
+
+    def _candidate(
+        self,
+        ids: list[int],
+        text: str,
+        score: float,
+        fit: float | np.ndarray,
+        preference: float,
+        passes: bool,
+    ) -> Candidate:
+        looks = float(self._similarities(text)[0][ids[0] - 1])
+        return Candidate(ids, float(score), looks, float(fit), float(preference), bool(passes))
+
+    def _any_things(self) -> list[Candidate]:
+        rows = np.flatnonzero(~self._is_part)
+        backdrop = self._sizes[rows] > BACKDROP_SIZE * np.median(self._sizes[rows])
+        fits = np.where(self._recognised[rows], 1, UNLIKELY_THING)
+        preferences = np.where(backdrop, UNLIKELY_THING, 1)
+        return [
+            Candidate([row + 1], 0.0, 0.0, fit, preference, True)
+            for row, fit, preference in zip(rows.tolist(), fits.tolist(), preferences.tolist(), strict=True)
+        ]
+
+    @cached_property
+    def _emptiness(self) -> np.ndarray:
+        return self._evidence.pictures @ self._image_embedder.embed_texts(EMPTY_WORDS).mean(axis=0)
+
+    def _compare(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        as_picture = self._image_embedder.embed_texts([text, f"a photo of {text}."]).sum(axis=0)
+        looks = self._evidence.pictures @ (as_picture / np.linalg.norm(as_picture))
+        captions = (self._evidence.texts @ self._text_embedder.embed_texts([text])[0]).max(axis=1)
+        return looks, CAPTION_WEIGHT * captions
+
+    def _with_pieces(self, rows: list[int], scores: np.ndarray, usual: float, taken: set[int]) -> list[int]:
+        best, pieces = rows[0], [*rows]
+        least = scores[best] - PIECE_MARGIN * (scores[best] - usual)
+        for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
+            for row, share in self._links[piece]:
+                alike = share >= SOMETIMES and scores[row] >= least
+                limit = LIKE_SIZE if scores[row] >= FAIR_SCORE * scores[best] else PART_SIZE
+                attached = share >= NEARLY_ALWAYS and self._sizes[row] <= limit * self._sizes[pieces].sum()
+                if row not in pieces and row + 1 not in taken and (alike or attached):
+                    pieces.append(row)
+        return [row + 1 for row in pieces]
+
+
+def _fit(behind: np.ndarray) -> np.ndarray:
+    return expit((SAME_KIND_MARGIN - behind) / SAME_KIND_SOFTNESS)

@@ -1,0 +1,119 @@
+"""Scene maps of boxes with known names, for relations apart from grouping and from any model."""
+
+import re
+import zlib
+
+import numpy as np
+
+from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.geometry.box import Box
+from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.groups import Groups
+from openvoxel.relations.shapes import Shapes
+from openvoxel.retrieval.finding import find_by_plan
+from openvoxel.retrieval.matcher import Matcher
+from openvoxel.retrieval.parser import parse
+from openvoxel.retrieval.search import Search, Sight
+from openvoxel.settings import QuerySettings
+
+VOXEL = 0.01
+IGNORED = {"a", "an", "the", "photo", "of", "my", "thing"}
+
+
+def box(x, y, z, length, width, height, *, open_top=False):
+    """Points on a box that stands at (x, y, z). As in a scan, its underside is missing."""
+    half = np.array([length, width, height]) / 2
+    step = max(VOXEL, max(length, width, height) / 120)
+    faces = []
+    for axis, sign in ((0, -1), (0, 1), (1, -1), (1, 1), (2, -1 if open_top else 1)):
+        ticks = [np.arange(-reach, reach + 1e-9, step) for reach in half]
+        ticks[axis] = [sign * half[axis]]
+        faces.append(np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, 3))
+    return np.concatenate(faces) + np.array([x, y, z + half[2]])
+
+
+class WordEmbedder:
+    """Texts are as alike as the words that they share, at about SigLIP's scale."""
+
+    def embed_texts(self, texts):
+        vectors = np.zeros((len(texts), 2048), np.float32)
+        for vector, text in zip(vectors, texts, strict=True):
+            words = [
+                word.removesuffix("s") for word in re.findall(r"\w+", text.lower()) if word not in IGNORED
+            ]
+            for index, word in enumerate(words, 1):
+                vector[zlib.crc32(word.encode()) % len(vector)] += 2 if index == len(words) else 1
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
+
+
+class Room:
+    def __init__(self, things, parts=(), turn=None, scale=1.0):
+        """``things`` are (name, points), and ``parts`` (name, parent's name, points)."""
+        self._turn, self._scale = np.eye(3) if turn is None else turn, scale
+        self.names = [thing[0] for thing in (*things, *parts)]
+        clouds = [thing[-1] for thing in (*things, *parts)]
+        parents = np.array([self.names.index(parent) + 1 for _, parent, _ in parts], np.int32)
+        finest = np.repeat(np.arange(1, len(clouds) + 1), [*map(len, clouds)])
+        wholes = np.r_[np.arange(len(things) + 1), parents][finest]
+        self.groups = Groups(
+            wholes, np.zeros((0, 2), int), np.zeros(0), {}, finest * (finest > len(things)), parents
+        )
+        points, rows = self.in_world(np.concatenate(clouds)), self.groups.voxel_rows()
+        self.shapes = Shapes(points, np.full(len(points), VOXEL * scale), rows, self._turn[:, 2])
+        nowhere = {"center": (0, 0, 0), "box": Box((0, 0, 0), (0, 0, 0)), "views": [], "thumbnail": ""}
+        objects = [
+            SceneObject(
+                id=id_,
+                **dict.fromkeys(["caption", "category", "description"], name),
+                voxels=len(rows[id_]),
+                parent=self.groups.parent_of.get(id_),
+                **nowhere,
+            )
+            for id_, name in enumerate(self.names, 1)
+        ]
+        embedder = WordEmbedder()
+        vectors = embedder.embed_texts(self.names)
+        evidence = Evidence(0.16 * vectors, vectors[:, None])
+        self.matcher = Matcher(objects, evidence, self.groups, embedder, embedder, QuerySettings())
+
+    def in_world(self, points):
+        return self._scale * (np.asarray(points) + 1000) @ self._turn.T
+
+    def sight(self, eye, target, hidden=()):
+        camera = Camera.looking_at(self.in_world(eye), self.in_world(target), self._turn[:, 2], (64, 48), 50)
+        return Sight(camera, np.array([id_ for id_, name in enumerate(self.names, 1) if name not in hidden]))
+
+    def find(self, text, sight=None):
+        return find_by_plan(parse(text), Search(self.matcher, self.groups, lambda: self.shapes, sight))
+
+    def found(self, text, sight=None):
+        return [self.names[match.ids[0] - 1] for match in self.find(text, sight).matches]
+
+
+def workshop(**options):
+    """Seen from negative y, x runs to the right."""
+    legs = [box(x, y, 0, 0.05, 0.05, 0.76) for x in (-0.85, 0.85) for y in (-0.35, 0.35)]
+    things = [
+        ("floor", box(0, 0, -0.01, 6, 5, 0.01)),
+        ("wall", box(0, 2.5, 0, 6, 0.02, 2.6)),
+        ("bench", np.concatenate([box(0, 0, 0.76, 1.8, 0.8, 0.04), *legs])),
+        ("rack", box(1.5, 2.35, 1.2, 1.2, 0.28, 0.03)),
+        ("clock", box(1.5, 2.47, 1.7, 0.3, 0.04, 0.3)),
+        ("green jar", box(-0.7, 0, 0.8, 0.1, 0.1, 0.14)),
+        ("brown jar", box(0.6, -0.1, 0.8, 0.08, 0.08, 0.1)),
+        ("clear jar", box(1.3, 2.33, 1.23, 0.16, 0.16, 0.24)),
+        ("hammer", box(-0.5, 0.02, 0.8, 0.08, 0.28, 0.04)),
+        ("radio", box(0.05, 0, 0.8, 0.25, 0.12, 0.16)),
+        ("lamp", box(0.62, 0.25, 0.8, 0.14, 0.14, 0.45)),
+        ("red crate", box(0.3, 0, 0, 0.4, 0.3, 0.3)),
+        ("blue crate", box(-2.2, 1.5, 0, 0.5, 0.5, 0.4, open_top=True)),
+        ("white ball", box(-2.2, 1.5, 0.01, 0.2, 0.2, 0.2)),
+        ("black ball", box(2.2, -1.5, 0, 0.2, 0.2, 0.2)),
+    ]
+    parts = [
+        ("dial", "radio", box(0.1, -0.07, 0.86, 0.04, 0.02, 0.04)),
+        ("aerial", "radio", box(-0.05, 0, 0.96, 0.01, 0.01, 0.15)),
+        ("tin lid", "green jar", box(-0.7, 0, 0.94, 0.1, 0.1, 0.02)),
+        ("cork lid", "brown jar", box(0.6, -0.1, 0.9, 0.08, 0.08, 0.02)),
+    ]
+    return Room(things, parts, **options)
