@@ -46,7 +46,7 @@ def main() -> None:
     print(f"{machine()}\nfield      merge      groups  best-group mIoU over {len(labels)} masks", flush=True)
     segmenter, masks = Sam(settings.models.segmenter, loader), MemoryCheckpoints()
     for field, merge in VARIANTS:
-        variant = settings.changed({"group.field": field, "group.merge": merge}).group
+        variant = settings.changed({"group.field": field, "group.merge": merge, "group.max_parts": 0}).group
         groups = group(rasterizer, training, segmenter, variant, Progress(), masks)
         ids = torch.from_numpy(groups.voxel_ids).to(loader.device)
         score = np.mean([best_overlap(truth, hits.ids(ids).cpu().numpy()) for truth, hits in labels])

@@ -189,7 +189,9 @@ class QuerySettings(_Section):
     )
     refine: bool = Field(True, description="chat: first put the query into the captions' form")
     show_view: bool = Field(False, description="show the chat model a rendering of the query's view")
-    min_score: float = Field(0.095, description="embeddings: least score of a match")
+    min_score: float = Field(
+        0.095, description="embeddings: least score of a large match; small ones need more"
+    )
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
     join_pieces: bool = Field(True, description="add the touching groups that are pieces of the same thing")
     mask: Literal["visible", "isolated"] = Field(

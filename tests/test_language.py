@@ -140,6 +140,12 @@ def test_nothing_matches_unless_an_answer_is_demanded():
     assert found(retriever(["red", "blue"], always_answer=True), "green") == [[1]]
 
 
+def test_a_score_that_will_do_for_a_large_surface_will_not_for_a_scrap():
+    looks, least = ["red", "blue", "blue", "grey", "grey"], 1.029
+    assert found(retriever(looks, sizes=[400, 10, 10, 10, 10], min_score=least), "red") == [[1]]
+    assert found(retriever(looks, sizes=[10, 10, 10, 10, 400], min_score=least), "red") == []
+
+
 @pytest.mark.parametrize("text", ["", " \n?", "x" * 1001])
 def test_empty_and_endless_queries_are_refused(text):
     with pytest.raises(QueryError):

@@ -33,6 +33,8 @@ from openvoxel.retrieval.parser import parse
         ("the lid of the pot on the stove", "'lid', part of ('pot', on ('stove'))"),
         ("the bicycle's front wheel", "'front wheel', part of ('bicycle')"),
         ("a tool on the wall for cutting wood", "'tool for cutting wood', on ('wall')"),
+        ("the pot on the stove that is furthest from the tap", "'pot', on ('stove'), farthest ('tap')"),
+        ("the pot on the stove that is furthest to the left", "'pot', on ('stove'), leftmost"),
         ("the most distant tree", "'tree', rearmost"),
     ],
 )

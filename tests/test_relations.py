@@ -131,6 +131,9 @@ def test_words_that_only_describe_are_not_taken_for_relations():
         ]
     )
     assert room.found("the doll in a red coat") == ["doll in a red coat"]
+    assert Room([("red coat doll", box(0, 0, 0, 1, 1, 1))]).found("the doll in the red coat doll") == [
+        "red coat doll"
+    ]
     assert room.found("the right boot") == ["right boot"]
 
 
@@ -147,6 +150,13 @@ def test_the_graph(room):
     assert {edge for edge in edges if edge[1] == "in"} == {("white ball", "in", "blue crate")}
     assert ("hammer", "next to", "green jar") in edges and ("hammer", "next to", "lamp") not in edges
     assert ("clock", "above", "clear jar") in edges or ("clock", "above", "rack") in edges
+
+
+def test_what_hangs_under_a_table_is_not_in_it():
+    legs = [box(x, y, 0, 0.05, 0.05, 0.7) for x in (-0.5, 0.5) for y in (-0.3, 0.3)]
+    table = np.concatenate([box(0, 0, 0.7, 1.2, 0.8, 0.04), *legs])
+    room = Room([("table", table), ("apron", box(0, 0, 0.4, 0.6, 0.05, 0.32))])
+    assert "in" not in [edge.kind for edge in scene_graph(room.shapes, [1, 2])[2]]
 
 
 def test_an_upright_box_turns_with_its_thing():

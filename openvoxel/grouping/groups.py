@@ -59,7 +59,8 @@ class Groups:
     def voxel_rows(self) -> dict[int, np.ndarray]:
         """For each id, the rows of its voxels, its parts' included."""
         ends = np.bincount(self.finest_ids, minlength=len(self.families) + 1).cumsum()
-        own = np.split(np.argsort(self.finest_ids, kind="stable"), ends[:-1])
+        narrow = self.finest_ids.astype(np.min_scalar_type(len(self.families)))  # which numpy sorts by radix
+        own = np.split(np.argsort(narrow, kind="stable"), ends[:-1])
         return {
             id_: np.concatenate([own[member] for member in family]) for id_, family in self.families.items()
         }

@@ -61,13 +61,12 @@ def inside(thing: Shape, holder: Shape) -> float:
         and thing.area > holder.area
     ):
         return 0.0  # it is the other way about
-    rise = holder.points[:, 2] - bottom
-    walls = (
-        holder.points[(rise > grain + 0.3 * (top - bottom)) & (rise < top - bottom + 3 * grain), :2]
-        - foot[:2]
-    )
-    walls = walls[np.linalg.norm(walls, axis=1) < WALLS_WITHIN * thing.size]
-    return float(ramp(_sectors(walls @ axes.T / halves).mean(), 0.65, 0.9))
+    offsets, rise = holder.points[:, :2] - foot[:2], holder.points[:, 2] - bottom
+    close, knee = np.linalg.norm(offsets, axis=1) < WALLS_WITHIN * thing.size, grain + 0.3 * (top - bottom)
+    # Also low down, or a table would hold whatever hangs from its top.
+    bands = (rise > -2 * grain) & (rise <= knee), (rise > knee) & (rise < top - bottom + 3 * grain)
+    around = min(_sectors(offsets[close & band] @ axes.T / halves).mean() for band in bands)
+    return float(ramp(around, 0.65, 0.9))
 
 
 def near(thing: Shape, other: Shape) -> float:

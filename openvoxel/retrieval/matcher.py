@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -22,8 +22,12 @@ CAPTION_WEIGHT = 0.03
 VISIBLE_BONUS = 0.01
 # And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
 SIZE_BONUS = 0.004
+# A plain surface scores low even for its own name, and a blurred scrap scores by chance. So query.min_score
+# holds for a thing of this many times the median object's voxels, and the bar rises for smaller ones.
+SURFACE_SIZE = 25
+UNRECOGNISED_BAR = 0.015
 # A part looks like its whole. To be meant without its whole being named, it must beat all by this much.
-PART_PENALTY = 0.035
+PART_PENALTY = 0.03
 # A small, blurred crop is somewhat like every word. This share of its likeness to empty words is taken off.
 EMPTY_WORDS = ("thing", "object", "a part of something", "a blurry photo", "a close-up")
 EMPTY_WEIGHT = 0.75
@@ -38,12 +42,14 @@ LIKE_SIZE = 3.0
 FAIR_SCORE = 0.7
 # These are shares of the best score's lead over the median.
 PIECE_MARGIN = 0.25
-SAME_KIND_MARGIN = 0.4
+SAME_KIND_MARGIN = 0.5
 SAME_KIND_SOFTNESS = 0.06
 LEAST_LEAD = 0.03
 LEAST_FIT = 0.01
 LEAST_CANDIDATES = 12
-# Where any thing will do: what an unrecognised scrap or a backdrop is worth against a plain object.
+REMEMBERED_PHRASES = 256
+# Where any thing will do: what a backdrop is worth against a plain object, and so a group that is
+# unrecognised or rests on nothing, as the stray pieces of furniture do.
 UNLIKELY_THING = 0.3
 BACKDROP_SIZE = 10  # times the median object's voxels
 
@@ -74,11 +80,26 @@ class Matcher:
         self._sizes = np.array([entry.voxels for entry in objects])
         self._is_part = np.array([entry.parent is not None for entry in objects])
         self._recognised = np.array([entry.category != UNRECOGNISED for entry in objects])
+        self._afloat = np.array(
+            [bool(e.relations) and e.relations[0].kind not in ("on", "in") for e in objects]
+        )
         self._links: list[list[tuple[int, float]]] = [[] for _ in objects]
         for (first, second), share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
             self._links[first - 1].append((second - 1, share))
             self._links[second - 1].append((first - 1, share))
-        self._similarities = lru_cache(256)(self._compare)
+        self._compared: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def prepare(self, texts: Sequence[str]) -> None:
+        """Embeds a query's phrases in one batch, which takes little longer than one of them."""
+        if new := [text for text in dict.fromkeys(texts) if text and text not in self._compared]:
+            prompts = [prompt for text in new for prompt in (text, f"a photo of {text}.")]
+            as_pictures = self._image_embedder.embed_texts(prompts).reshape(len(new), 2, -1).sum(axis=1)
+            looks = (
+                as_pictures / np.linalg.norm(as_pictures, axis=1, keepdims=True) @ self._evidence.pictures.T
+            )
+            captions = (self._evidence.texts @ self._text_embedder.embed_texts(new).T).max(axis=1).T
+            self._compared = dict([*self._compared.items()][-REMEMBERED_PHRASES:])
+            self._compared.update(zip(new, zip(looks, CAPTION_WEIGHT * captions, strict=True), strict=True))
 
     def scores(self, text: str) -> np.ndarray:
         """In the map's order."""
@@ -88,9 +109,9 @@ class Matcher:
         """Separate things, best first: all that may fit, and some that do not."""
         if not text:
             return self._any_things()
-        scores = self.scores(text) - PART_PENALTY * self._is_part
+        scores = self.scores(text) - self._handicaps
         standing = scores + SIZE_BONUS * np.log(self._sizes)
-        matches = self._settings.always_answer | (scores >= self._settings.min_score)
+        matches = self._settings.always_answer | (scores >= self._bars)
         passes = standing >= standing[matches].min(initial=np.inf)
         if visible_ids is not None:
             standing[visible_ids[visible_ids > 0] - 1] += VISIBLE_BONUS
@@ -151,7 +172,9 @@ class Matcher:
     def _any_things(self) -> list[Candidate]:
         rows = np.flatnonzero(~self._is_part)
         backdrop = self._sizes[rows] > BACKDROP_SIZE * np.median(self._sizes[rows])
-        fits = np.where(self._recognised[rows], 1, UNLIKELY_THING)
+        fits = np.where(self._recognised[rows], 1, UNLIKELY_THING) * np.where(
+            self._afloat[rows], UNLIKELY_THING, 1
+        )
         preferences = np.where(backdrop, UNLIKELY_THING, 1)
         return [
             Candidate([row + 1], 0.0, 0.0, fit, preference, True)
@@ -159,14 +182,31 @@ class Matcher:
         ]
 
     @cached_property
+    def _bars(self) -> np.ndarray:
+        """The score that each entry must reach."""
+        sizes = (self._sizes / np.median(self._sizes[~self._is_part])).clip(min=1)
+        return (
+            self._settings.min_score
+            + SIZE_BONUS * np.log(SURFACE_SIZE / sizes)
+            + UNRECOGNISED_BAR * ~self._recognised
+        )
+
+    @cached_property
+    def _handicaps(self) -> np.ndarray:
+        if not self._is_part.any():
+            return np.zeros(len(self._sizes))
+        wholes = np.array([*map(self._groups.whole_of, self._groups.families)]) - 1
+        emptier = (self._emptiness - self._emptiness[wholes]).clip(min=0)
+        return PART_PENALTY * self._is_part + EMPTY_WEIGHT * emptier
+
+    @cached_property
     def _emptiness(self) -> np.ndarray:
         return self._evidence.pictures @ self._image_embedder.embed_texts(EMPTY_WORDS).mean(axis=0)
 
-    def _compare(self, text: str) -> tuple[np.ndarray, np.ndarray]:
-        as_picture = self._image_embedder.embed_texts([text, f"a photo of {text}."]).sum(axis=0)
-        looks = self._evidence.pictures @ (as_picture / np.linalg.norm(as_picture))
-        captions = (self._evidence.texts @ self._text_embedder.embed_texts([text])[0]).max(axis=1)
-        return looks, CAPTION_WEIGHT * captions
+    def _similarities(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """By looks and by caption."""
+        self.prepare([text])
+        return self._compared[text]
 
     def _with_pieces(self, rows: list[int], scores: np.ndarray, usual: float, taken: set[int]) -> list[int]:
         best, pieces = rows[0], [*rows]

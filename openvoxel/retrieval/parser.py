@@ -56,7 +56,11 @@ def _without_picks(text: str) -> tuple[str, list[Relation]]:
     for kind, pattern in reversed(english.PICKS_AFTER.items()):
         found = pattern.search(text)
         before = text[: found.start()] if found else ""
-        if found and before and (kind == "in view" or before.endswith(", ") or not _split(before)[1]):
+        if (
+            found
+            and before
+            and (kind == "in view" or before.endswith((", ", " is ")) or not _split(before)[1])
+        ):
             picks.append(Relation(kind))
             text = f"{_without_filler(before)[0]} {text[found.end() :].strip()}".strip()
     return text, picks
@@ -118,6 +122,8 @@ def _attached(head: str, steps: list[_Step]) -> Plan:
 
 def _starts_afresh(first: _Step, later: _Step) -> bool:
     if re.search(r",|\b(?:and|but)\b", later.before):
+        return True
+    if later.kind in ("closest", "farthest") and first.kind in ("on", "in"):
         return True
     if later.kind == "part of" or re.search(r"\b(?:that|which)\b", later.before):
         return False

@@ -24,6 +24,7 @@ OUT_OF_VIEW = 0.05
 # A relation that no candidate meets this well does not hold in the scene.
 HOLDS_FROM = 0.06
 DOUBTFUL_HOLDS_FROM = 0.25
+DESCRIPTION_LEAD = 0.02
 OWNER_FROM = 0.5  # the belief from which a thing's parts are looked through
 # In "Rubik's cube", the second word names the whole about as well as the first does.
 NAMES_THE_WHOLE = 0.8
@@ -62,13 +63,19 @@ class Weighed:
     def exists(self) -> bool:
         return any(candidate.passes for candidate in self.candidates)
 
-    def as_anchor(self, limit: int | None = None) -> Weighed:
+    def as_anchor(self, limit: int) -> Weighed:
         """The likely candidates, the best with a fit of 1. As it is one thing, preference counts twice."""
         beliefs = self.beliefs * [candidate.preference for candidate in self.candidates]
         order = [row for row in np.argsort(-beliefs, kind="stable") if beliefs[row] >= 0.02 * beliefs.max()][
             :limit
         ]
         return Weighed(self.plan, [self.candidates[row] for row in order], beliefs[order] / beliefs.max())
+
+
+def _is_better(described: Weighed, related: Weighed, test: Test) -> bool:
+    """Whether all the words fit some thing clearly better than the target's fit the one that the test picks."""
+    picked = related.candidates[int((related.beliefs * test.truth).argmax())]
+    return described.exists and described.candidates[0].score > picked.score + DESCRIPTION_LEAD
 
 
 class Search:
@@ -81,6 +88,7 @@ class Search:
         self.notes: list[str] = []
 
     def weigh(self, plan: Plan, *, in_view: bool = False) -> Weighed:
+        self._matcher.prepare([plan.phrase, *(a.phrase for r in plan.all_relations() for a in r.anchors)])
         if self._sight is None and (blind := [r for r in plan.relations if r.kind in NEED_A_VIEW]):
             if all(relation.doubtful for relation in blind):
                 return self._as_description(plan, blind)
@@ -103,8 +111,13 @@ class Search:
             holds = test is not None and (weighed.fits * test.truth).max() >= least * weighed.fits.max()
             if test and not (holds and weighed.exists) and (part := self._as_part(plan, relation, weighed)):
                 return part
-            if not holds and relation.doubtful:
-                return self._as_description(plan, [relation])
+            loose = relation.doubtful or (
+                test is not None and not holds and self._names_it_twice(weighed, test)
+            )
+            if loose and (relation.anchors or not holds):
+                described = self._as_description(plan, [relation])
+                if test is None or not holds or _is_better(described, weighed, test):
+                    return described
             if test is not None:
                 fits = weighed.fits * (BENEFIT_OF_DOUBT + (1 - BENEFIT_OF_DOUBT) * test.truth)
                 weighed = replace(
@@ -115,7 +128,8 @@ class Search:
     def _as_part(self, plan: Plan, relation: Relation, as_object: Weighed) -> Weighed | None:
         """The handle on the door is a part of it."""
         if (
-            relation.kind not in ("on", "in")
+            relation.kind != "on"
+            or relation.doubtful
             or relation.negated
             or len(plan.relations) > 1
             or not plan.phrase
@@ -125,6 +139,11 @@ class Search:
         if weighed is None or not weighed.exists:
             return None
         return weighed if weighed.candidates[0].score >= as_object.candidates[0].score else None
+
+    def _names_it_twice(self, weighed: Weighed, test: Test) -> bool:
+        """The doll in the coat, where the coat is found as the doll."""
+        is_worn = test.relation.kind == "in" and not test.relation.negated
+        return is_worn and bool(self._overlaps(weighed.candidates[:1], test.anchors[0].candidates[:1]).any())
 
     def _as_description(self, plan: Plan, absorbed: Sequence[Relation]) -> Weighed:
         """The words of these relations only described the thing."""
@@ -144,7 +163,7 @@ class Search:
         owners = self.weigh(owned.anchors[0])
         if not owners.exists:
             return None if owned.doubtful else Weighed(plan, [], np.zeros(0))
-        owners = owners.as_anchor(truths.MOST_ANCHORS)
+        owners = owners.as_anchor(truths.FEW_ANCHORS)
         found = [
             (part, row)
             for row, owner in enumerate(owners.candidates)
@@ -173,7 +192,7 @@ class Search:
                 self.notes.append(f'Nothing matches {missing[0].words!r}, so "{relation.kind}" was left out.')
             return None
         few = relation.kind in COMPARISONS or relation.kind == "between"
-        anchors = [anchor.as_anchor(truths.MOST_ANCHORS if few else None) for anchor in anchors]
+        anchors = [anchor.as_anchor(truths.FEW_ANCHORS if few else truths.MOST_ANCHORS) for anchor in anchors]
         table = self._table(relation, weighed, anchors)
         for axis, anchor in enumerate(anchors, 1):
             # A thing is not its own anchor.

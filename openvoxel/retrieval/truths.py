@@ -14,8 +14,9 @@ from openvoxel.retrieval.plan import Kind
 
 # A thing in a chair or in a flat dish is, to geometry, on it.
 ON_FOR_IN = 0.6
-MOST_PAIRS = 2500  # that are tested on their surfaces, the likeliest first
-MOST_ANCHORS = 12  # where each has to be tried against all candidates
+MOST_PAIRS = 1000  # that are tested on their surfaces, the likeliest first
+MOST_ANCHORS = 400
+FEW_ANCHORS = 12  # where each has to be tried against all candidates
 
 _CONTACTS: dict[Kind, Callable[[Shape, Shape], float]] = {
     "on": lambda thing, base: max(contact.on(thing, base), contact.inside(thing, base) * ON_FOR_IN),

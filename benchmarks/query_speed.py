@@ -1,0 +1,77 @@
+"""Times queries on a generated map of 2,000 objects, with the real text models and without a mask.
+
+python benchmarks/query_speed.py
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from timing import machine, seconds
+
+from openvoxel.captioning.scene_map import Evidence, SceneObject
+from openvoxel.geometry.box import Box
+from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.groups import Groups
+from openvoxel.models.library import ModelLibrary
+from openvoxel.models.loading import Loader, choose_device
+from openvoxel.relations.shapes import Shapes
+from openvoxel.retrieval.finding import find_by_plan
+from openvoxel.retrieval.matcher import Matcher
+from openvoxel.retrieval.parser import parse
+from openvoxel.retrieval.search import Search, Sight
+from openvoxel.settings import Settings
+from openvoxel.stages import Progress
+
+OBJECTS, VOXELS = 2000, 500
+KINDS = ("jar", "stool", "crate", "lamp", "ladder", "radio", "bucket", "fern", "helmet", "kettle")
+QUERIES = (
+    "the jar",
+    "all the crates",
+    "the lamp on the stool",
+    "the bucket closest to the ladder",
+    "the thing between the fern and the helmet",
+    "the leftmost radio next to the kettle",
+    "the thing near the tin on the box that is under the light",
+)
+
+
+def main() -> None:
+    settings, random = Settings(), np.random.default_rng(0)
+    library = ModelLibrary(Loader(choose_device("auto"), Progress()))
+    pictures = library.image_embedder(settings.models.image_embedder)
+    texts = library.text_embedder(settings.models.text_embedder)
+    kinds = random.integers(len(KINDS), size=OBJECTS)
+    looks = pictures.embed_texts([f"a photo of a {kind}." for kind in KINDS])
+    evidence = Evidence(0.15 * looks[kinds], texts.embed_texts(KINDS)[kinds, None])
+    middles = random.uniform((0, 0, 0), (20, 20, 1), (OBJECTS, 1, 3))
+    points = (middles + random.uniform(-0.15, 0.15, (OBJECTS, VOXELS, 3))).reshape(-1, 3)
+    groups = Groups(np.arange(1, OBJECTS + 1).repeat(VOXELS), np.zeros((0, 2), int), np.zeros(0), {})
+    objects = [
+        SceneObject(
+            id=id_,
+            center=(0, 0, 0),
+            box=Box((0, 0, 0), (0, 0, 0)),
+            caption=KINDS[kind],
+            category=KINDS[kind],
+            description=KINDS[kind],
+            voxels=VOXELS,
+            views=[],
+            thumbnail="",
+        )
+        for id_, kind in enumerate(kinds, 1)
+    ]
+    up = np.array([0.0, 0.0, 1.0])
+    shapes = Shapes(points, np.full(len(points), 0.02), groups.voxel_rows(), up)
+    matcher = Matcher(objects, evidence, groups, pictures, texts, settings.query)
+    camera = Camera.looking_at(np.array([10, -5, 3]), np.array([10, 10, 0]), up, (640, 480), 500)
+    sight = Sight(camera, np.arange(1, OBJECTS + 1))
+    print(machine())
+    for query in QUERIES:
+        search = Search(matcher, groups, lambda: shapes, sight)
+        print(f"{seconds(partial(find_by_plan, parse(query), search)):.2f} s  {query}")
+
+
+if __name__ == "__main__":
+    main()
