@@ -84,6 +84,7 @@ def test_in_front_behind_and_in_the_picture(room):
         == room.found("the leftmost jar", one_jar)
         == ["brown jar"]
     )
+    assert room.found("the hammer on the left", room.sight(*FRONT, hidden=("hammer",))) == []
     with pytest.raises(QueryError, match="--view"):
         room.found("the jar on the left")
 
@@ -108,6 +109,15 @@ def test_no_match_comes_with_the_nearest(room, text):
 def test_an_anchor_that_is_not_there_is_left_out_aloud(room):
     finding = room.find("the lamp next to the piano")
     assert room.found("the lamp next to the piano") == ["lamp"] and "'the piano'" in finding.notes[0]
+
+
+def test_a_thing_without_parts_says_so(room):
+    finding = room.find("the lamp's shade")
+    assert not finding.matches and "No parts of 'the lamp'" in finding.notes[0]
+
+
+def test_a_purpose_is_no_place(room):
+    assert room.find("a jar to keep under the rack").plan.relations == []
 
 
 def test_a_doubtful_anchor_is_settled_by_the_relation(room):

@@ -59,6 +59,7 @@ FILLER = re.compile(
 NEGATION = re.compile(r"(?:^|[ ,]+)(?:not|isn't|aren't)[ ,]*$", re.IGNORECASE)
 # After these, a preposition is more likely to go on describing than to place.
 CLAUSE = _words("with|for|to|that|which|used|you|made")
+PURPOSE = _words("for|to|used|you")
 TRAILING_CLAUSE = re.compile(r",? (?:that|which|for|used)\b.*$", re.IGNORECASE)
 POSSESSIVE = re.compile(r"(?<=\w)'s (?=\w)|(?<=s)' (?=\w)")
 PRONOUN = re.compile(r"^(?:its?|them|their|his|her|him|itself|each other)\b", re.IGNORECASE)

@@ -118,7 +118,6 @@ class Matcher:
         ranked = np.lexsort((-standing, ~passes))
         usual = float(np.median(scores[~self._is_part]))
         lead = max(scores[ranked[0]] - usual, LEAST_LEAD)
-        # A better-fitting scrap may stand lower, but must not raise the bar for the rest.
         fits = _fit((scores[ranked[0]] - scores) / lead)
         preferences = np.exp(np.minimum.accumulate(standing[ranked] - standing[ranked[0]]) / lead)
         found: list[Candidate] = []

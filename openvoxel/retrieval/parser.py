@@ -140,6 +140,8 @@ def _relation(head: str, step: _Step, nested: list[_Step]) -> Relation:
         phrases = [first or second, second]
     anchors = [*map(_thing, phrases[:-1]), _attached(phrases[-1], nested)]
     doubtful = step.words in english.LOOSE_WORDS and (_is_loose(step.phrase) or _has_clause(head))
+    # "Something to put under a cup" says what it is for.
+    doubtful |= step.kind in ("under", "above", "near", "between") and bool(english.PURPOSE.search(head))
     negated = bool(re.search(r"not\b|n't", step.before))
     return Relation(step.kind, anchors, negated, doubtful or step.kind == "part of")
 

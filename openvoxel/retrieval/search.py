@@ -63,19 +63,15 @@ class Weighed:
     def exists(self) -> bool:
         return any(candidate.passes for candidate in self.candidates)
 
+    def bears_out(self, truth: np.ndarray, least: float) -> bool:
+        return bool((self.fits * truth).max() >= least * self.fits.max())
+
     def as_anchor(self, limit: int) -> Weighed:
         """The likely candidates, the best with a fit of 1. As it is one thing, preference counts twice."""
         beliefs = self.beliefs * [candidate.preference for candidate in self.candidates]
-        order = [row for row in np.argsort(-beliefs, kind="stable") if beliefs[row] >= 0.02 * beliefs.max()][
-            :limit
-        ]
+        order = np.argsort(-beliefs, kind="stable")[:limit]
+        order = order[beliefs[order] >= BENEFIT_OF_DOUBT * beliefs.max()]
         return Weighed(self.plan, [self.candidates[row] for row in order], beliefs[order] / beliefs.max())
-
-
-def _is_better(described: Weighed, related: Weighed, test: Test) -> bool:
-    """Whether all the words fit some thing clearly better than the target's fit the one that the test picks."""
-    picked = related.candidates[int((related.beliefs * test.truth).argmax())]
-    return described.exists and described.candidates[0].score > picked.score + DESCRIPTION_LEAD
 
 
 class Search:
@@ -93,37 +89,47 @@ class Search:
             if all(relation.doubtful for relation in blind):
                 return self._as_description(plan, blind)
             raise QueryError(f'"{blind[0].kind}" depends on where one looks from. Name a view with --view.')
-        in_view = in_view or any(
-            relation.kind in NEED_A_VIEW and not relation.negated for relation in plan.relations
-        )
         weighed = self._subjects(plan)
         if weighed is None:
             return self._as_description(plan, [r for r in plan.relations if r.kind == "part of"])
-        if in_view:
+        from_here = [r for r in plan.relations if r.kind in NEED_A_VIEW and not r.negated]
+        if weighed.candidates and (in_view or from_here):
             seen = self._seen(weighed.candidates)
-            weighed = replace(weighed, fits=weighed.fits * np.where(seen, 1, OUT_OF_VIEW))
+            holds = weighed.bears_out(seen, HOLDS_FROM) or all(relation.doubtful for relation in from_here)
+            weighed = replace(weighed, fits=weighed.fits * np.where(seen, 1, OUT_OF_VIEW), holds=holds)
         # Comparisons come last: the largest on the table is the largest of those on the table.
         for relation in sorted(plan.relations, key=lambda relation: relation.kind in COMPARISONS):
             if relation.kind == "part of" or not weighed.candidates:
                 continue
             test = self._test(relation, weighed)
-            least = DOUBTFUL_HOLDS_FROM if relation.doubtful else HOLDS_FROM
-            holds = test is not None and (weighed.fits * test.truth).max() >= least * weighed.fits.max()
-            if test and not (holds and weighed.exists) and (part := self._as_part(plan, relation, weighed)):
+            if test is None:
+                if relation.doubtful:
+                    return self._as_description(plan, [relation])
+                continue
+            holds = weighed.bears_out(test.truth, DOUBTFUL_HOLDS_FROM if relation.doubtful else HOLDS_FROM)
+            if not (holds and weighed.exists) and (part := self._as_part(plan, relation, weighed)):
                 return part
-            loose = relation.doubtful or (
-                test is not None and not holds and self._names_it_twice(weighed, test)
-            )
-            if loose and (relation.anchors or not holds):
-                described = self._as_description(plan, [relation])
-                if test is None or not holds or _is_better(described, weighed, test):
-                    return described
-            if test is not None:
-                fits = weighed.fits * (BENEFIT_OF_DOUBT + (1 - BENEFIT_OF_DOUBT) * test.truth)
-                weighed = replace(
-                    weighed, fits=fits, tests=[*weighed.tests, test], holds=weighed.holds and holds
-                )
+            if self._only_describes(weighed, test, holds):
+                return self._as_description(plan, [relation])
+            fits = weighed.fits * (BENEFIT_OF_DOUBT + (1 - BENEFIT_OF_DOUBT) * test.truth)
+            weighed = replace(weighed, fits=fits, tests=[*weighed.tests, test], holds=weighed.holds and holds)
         return weighed
+
+    def _only_describes(self, weighed: Weighed, test: Test, holds: bool) -> bool:
+        relation = test.relation
+        if not holds:
+            # The doll in the coat, where the coat is found as the doll.
+            is_worn = relation.kind == "in" and not relation.negated
+            return relation.doubtful or (
+                is_worn and self._overlaps(weighed.candidates[:1], test.anchors[0].candidates[:1]).item()
+            )
+        if not relation.doubtful or not relation.anchors or not weighed.plan.phrase:
+            return False
+        # It holds of something, but all the words together fit another of the kind clearly better.
+        picked = weighed.candidates[int((weighed.beliefs * test.truth).argmax())]
+        described = self._matcher.candidates(f"{weighed.plan.phrase} {_as_words(relation)}")[0]
+        of_the_kind = self._overlaps(weighed.candidates, [described])[:, 0] & (weighed.fits > 0.5)
+        return of_the_kind.any().item() and described.score > picked.score + DESCRIPTION_LEAD
 
     def _as_part(self, plan: Plan, relation: Relation, as_object: Weighed) -> Weighed | None:
         """The handle on the door is a part of it."""
@@ -140,17 +146,12 @@ class Search:
             return None
         return weighed if weighed.candidates[0].score >= as_object.candidates[0].score else None
 
-    def _names_it_twice(self, weighed: Weighed, test: Test) -> bool:
-        """The doll in the coat, where the coat is found as the doll."""
-        is_worn = test.relation.kind == "in" and not test.relation.negated
-        return is_worn and bool(self._overlaps(weighed.candidates[:1], test.anchors[0].candidates[:1]).any())
-
     def _as_description(self, plan: Plan, absorbed: Sequence[Relation]) -> Weighed:
         """The words of these relations only described the thing."""
         kept = [relation for relation in plan.relations if relation not in absorbed]
         if not kept:
             return self.weigh(Plan(plan.words, every=plan.every, words=plan.words))
-        said = [f"{r.kind} {r.anchors[0].words}".removeprefix("part ") for r in absorbed if r.anchors]
+        said = [_as_words(relation) for relation in absorbed if relation.anchors]
         return self.weigh(replace(plan, target=" ".join([plan.target, *said]), relations=kept))
 
     def _subjects(self, plan: Plan) -> Weighed | None:
@@ -170,10 +171,8 @@ class Search:
             if owners.fits[row] >= OWNER_FROM
             for part in self._matcher.parts(plan.phrase, owner.ids)
         ]
-        best, as_whole = (
-            owners.candidates[0],
-            self._matcher.scores(plan.phrase or "part")[owners.candidates[0].ids[0] - 1],
-        )
+        best = owners.candidates[0]
+        as_whole = self._matcher.scores(plan.phrase or "part")[best.ids[0] - 1]
         if as_whole >= max([NAMES_THE_WHOLE * best.score, *(part.score for part, _ in found)]):
             return None
         if not found:
@@ -252,3 +251,8 @@ class Search:
             for id_ in self._groups.with_parts(thing.ids):
                 table[row, columns.get(id_, [])] = True
         return table
+
+
+def _as_words(relation: Relation) -> str:
+    word = {"part of": "of", "carrying": "with", "holding": "with"}.get(relation.kind, relation.kind)
+    return f"{'not ' * relation.negated}{word} {' and '.join(anchor.words for anchor in relation.anchors)}"
