@@ -56,9 +56,8 @@ def main() -> None:
     subprocess.run([*command, "eval", query_file, "-s", arguments.scene], check=True)
 
     scene = openvoxel.open(arguments.scene)
-    first, *rest = [
-        seconds(partial(scene.query, query.text, query.view)) for query in read_queries(query_file)
-    ]
+    views_by_text = {query.text: query.view for query in read_queries(query_file)}  # a repeat is cached
+    first, *rest = [seconds(partial(scene.query, text, view)) for text, view in views_by_text.items()]
     print(
         f"query with mask: first {first:.1f} s, then median {median(rest):.2f} s, slowest {max(rest):.2f} s",
         flush=True,

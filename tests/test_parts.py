@@ -12,10 +12,12 @@ from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.grouping.consensus import Togetherness, wholes
 from openvoxel.grouping.drift import Drift
 from openvoxel.grouping.parts import Part, nest
+from openvoxel.grouping.stage import group
 from openvoxel.models.roles import Proposal
 from openvoxel.scene import pipeline
 from openvoxel.scene.scene import Scene
-from openvoxel.stages import Progress
+from openvoxel.settings import GroupSettings
+from openvoxel.stages import MemoryCheckpoints, Progress
 
 
 def ball_and_cap(tabletop, camera):
@@ -62,6 +64,23 @@ def test_a_nested_mask_becomes_a_part_in_3d(tabletop, capture, tmp_path, cli):
     assert f"\n  {part.id} " in cli("list -s scene --parts")[1] and "part" not in cli("list -s scene")[1]
 
 
+class SweepingMasks(TrueMasks):
+    def propose(self, points):
+        """The table's second mask takes in all that stands on it."""
+        nested = super().propose(points)
+        return [n + [Proposal(self.ids >= 2, 0.6, 0.9)] * int(self.ids[n[0].mask][0] == 2) for n in nested]
+
+
+def test_what_stands_on_a_surface_is_no_piece_of_it(tabletop, capture, fused, views):
+    class Sweeping(TrueSegmenter):
+        def prepare(self, photo, mask_size):
+            return SweepingMasks(super().prepare(photo, mask_size).ids)
+
+    settings = GroupSettings(max_parts=0)
+    groups = group(fused, views, Sweeping(tabletop, capture), settings, Progress(), MemoryCheckpoints())
+    assert groups.count == len(tabletop.things) and not len(groups.links)
+
+
 def test_parts_nest_and_the_least_worth_give_way():
     ids = np.repeat([1, 2], 100)
     spans = [(0, 60, 9), (0, 10, 8), (1, 60, 7), (70, 80, 6), (100, 190, 5), (100, 120, 4), (150, 160, 3)]
@@ -72,9 +91,7 @@ def test_parts_nest_and_the_least_worth_give_way():
 
 def test_a_scrap_joins_one_whole_and_unlike_colours_need_more_agreement():
     links, shares = np.array([[1, 3], [2, 3], [3, 4], [2, 5]]), np.array([0.9, 1.0, 0.7, 0.7])
-    unlike = np.zeros((5, 5))
-    unlike[1, 4] = 1
-    assert wholes(links, shares, unlike).tolist() == [0, 1, 2, 2, 2, 5]
+    assert wholes(links, shares, np.array([0, 0, 0, 1]), 5).tolist() == [0, 1, 2, 2, 2, 5]
 
     votes, known = Togetherness(np.array([1, 2])), np.array([[1, 2]])
     for together in (True, True, True, False, False):

@@ -61,13 +61,13 @@ class Togetherness:
         return np.array(merges, np.int64).reshape(-1, 2)
 
 
-def wholes(links: np.ndarray, shares: np.ndarray, unlikeness: np.ndarray) -> np.ndarray:
+def wholes(links: np.ndarray, shares: np.ndarray, unlikeness: np.ndarray, count: int) -> np.ndarray:
     """For each id, the largest piece of its whole. Ids run from the largest group, and links from the lower.
 
     A piece follows only its surest link to a larger one, so that a scrap cannot tie two things together.
     """
-    heads = np.arange(len(unlikeness) + 1)
-    needed = np.interp(unlikeness[tuple(links.T - 1)], (0, 1), WHOLE_SHARES)
+    heads = np.arange(count + 1)
+    needed = np.interp(unlikeness, (0, 1), WHOLE_SHARES)
     for row in np.argsort(shares, kind="stable"):
         if shares[row] >= needed[row]:
             heads[links[row, 1]] = links[row, 0]

@@ -20,6 +20,7 @@ from openvoxel.grouping.consensus import Togetherness, wholes
 from openvoxel.grouping.drift import Drift
 from openvoxel.grouping.fields import CentroidField, GroupField, VoteField, project
 from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hunches import MAX_AREA
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import nearest_voxels, touching
 from openvoxel.grouping.part_prompting import prompt_for_parts
@@ -118,21 +119,26 @@ class _Grouper:
         ids = self._field.settled()
         ids = pieces = _numbered_by_size(self._only_shown(ids)[ids])
         if self._settings.merge == "consensus":
-            unlike = unlikeness(self._rasterizer.model, pieces, np.arange(1, pieces.max() + 1))
-            ids = _numbered_by_size(wholes(*self._links(pieces), unlike)[pieces])
+            ids = _numbered_by_size(wholes(*self._links(pieces), int(pieces.max()))[pieces])
         view_masks = {
             name: matching_masks(known, [proposal.mask for proposal in proposals])
             for name, (known, proposals) in zip(view_names, self._revisit(ids), strict=True)
         }
-        return Groups(ids, *self._links(ids), view_masks, *self._parts(ids, pieces))
+        return Groups(ids, *self._links(ids)[:2], view_masks, *self._parts(ids, pieces))
 
-    def _links(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        togetherness = Togetherness(np.arange(1, ids.max() + 1))
+    def _links(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Touching groups that some mask held, in what share of their views, and how unlike they are."""
+        present = np.arange(1, ids.max() + 1)
+        togetherness, is_surface = Togetherness(present), np.zeros(len(present) + 1, bool)
         for known, proposals in self._revisit(ids):
             togetherness.add(known, (proposal.mask for proposal in proposals))
+            is_surface |= np.bincount(known.ravel(), minlength=len(is_surface)) > MAX_AREA * known.size
         pairs, shares = togetherness.pairs()
-        linked = touching(ids, self._neighbours)[pairs[:, 0], pairs[:, 1]]
-        return pairs[linked].astype(np.int32), shares[linked]
+        unlike = unlikeness(self._rasterizer.model, ids, present)[tuple(pairs.T - 1)]
+        # The mask of a large surface runs over what stands on it, which is no piece of it.
+        stands_on = is_surface[pairs[:, 0]] & (unlike == 1)
+        linked = touching(ids, self._neighbours)[tuple(pairs.T)] & ~stands_on
+        return pairs[linked].astype(np.int32), shares[linked], unlike[linked]
 
     def _parts(self, ids: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self._settings.max_parts:
