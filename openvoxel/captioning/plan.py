@@ -42,6 +42,11 @@ class CaptionPlan:
         texts = [prompts.text(name) for name in ("caption", "describe", "marking")]
         return [self.authors, *embedders, texts, self.settings.chat.max_pixels]
 
+    @property
+    def concerns_servers(self) -> bool:
+        """Otherwise there is nothing to check."""
+        return self.servers != Servers() or self.settings.caption.method == "dam"
+
     def check(self, progress: Progress) -> None:
         """Tries the servers, and says where the plan is not what the user may expect."""
         from openvoxel.models.endpoint_chat import EndpointChat
@@ -63,7 +68,6 @@ class CaptionPlan:
             progress.note("--chat-url is not used: these settings need no chat model. See --profile large.")
 
     def writer(self, library: ModelLibrary) -> Describer | ChatCaptioner:
-
         settings, dam_url = self.settings, self.servers.dam_url
         if self._asks_questions:
             return library.describer(settings.models.describer)

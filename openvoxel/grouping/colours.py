@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from openvoxel.grouping.groups import rows_by_id
 from openvoxel.voxels.harmonics import SH_CONSTANT
 from openvoxel.voxels.model import VoxelModel
 
@@ -18,7 +19,7 @@ SAMPLES = 2000
 def unlikeness(model: VoxelModel, voxel_ids: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """[I, I] from 0 to 1, for each pair of ``ids``."""
     colours = model.sh0.cpu().numpy()
-    rows = np.split(np.argsort(voxel_ids, kind="stable"), np.bincount(voxel_ids).cumsum()[:-1])
+    rows = rows_by_id(voxel_ids, int(voxel_ids.max()))
     spreads = np.zeros((len(SHARES), len(ids), 3))
     for index, id_ in enumerate(ids):
         rgb = (colours[rows[id_][:: -(-len(rows[id_]) // SAMPLES)]] * SH_CONSTANT + 0.5).clip(0, 1)

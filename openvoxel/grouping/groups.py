@@ -9,6 +9,12 @@ from functools import cached_property
 import numpy as np
 
 
+def rows_by_id(ids: np.ndarray, last: int) -> list[np.ndarray]:
+    """For each id from 0 to ``last``, the rows that hold it, in order."""
+    narrow = ids.astype(np.min_scalar_type(last))  # which numpy sorts by radix
+    return np.split(np.argsort(narrow, kind="stable"), np.bincount(ids, minlength=last + 1).cumsum()[:-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Groups:
     voxel_ids: np.ndarray  # [N] int32: 1..count, the largest group first; 0 = none
@@ -58,9 +64,7 @@ class Groups:
 
     def voxel_rows(self) -> dict[int, np.ndarray]:
         """For each id, the rows of its voxels, its parts' included."""
-        ends = np.bincount(self.finest_ids, minlength=len(self.families) + 1).cumsum()
-        narrow = self.finest_ids.astype(np.min_scalar_type(len(self.families)))  # which numpy sorts by radix
-        own = np.split(np.argsort(narrow, kind="stable"), ends[:-1])
+        own = rows_by_id(self.finest_ids, len(self.families))
         return {
             id_: np.concatenate([own[member] for member in family]) for id_, family in self.families.items()
         }

@@ -19,7 +19,7 @@ from openvoxel.grouping.colours import unlikeness
 from openvoxel.grouping.consensus import Togetherness, wholes
 from openvoxel.grouping.drift import Drift
 from openvoxel.grouping.fields import CentroidField, GroupField, VoteField, project
-from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.groups import Groups, rows_by_id
 from openvoxel.grouping.hunches import MAX_AREA
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import nearest_voxels, touching
@@ -148,7 +148,7 @@ class _Grouper:
             proposals += masks.unpack(view.saved, known.shape, "part_")
             finder.add(view.camera, known, view.drift.each_onto_voxels([p.mask for p in proposals]))
         # The pieces come first: were two things joined by mistake, each can still be found.
-        rows = np.split(np.argsort(pieces, kind="stable"), np.bincount(pieces).cumsum()[:-1])[1:]
+        rows = rows_by_id(pieces, int(pieces.max()))[1:]
         joined = [Part(int(ids[own[0]]), own, np.inf) for own in rows]
         labels, parents = nest(joined + finder.parts(), ids, self._settings.max_parts)
         return without_pinholes(labels, ids, self._neighbours), parents

@@ -73,7 +73,7 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         runner = _Runner(folder, capture, imported, settings, plan, loader, models or ModelLibrary(loader))
         for stage in STAGES[: STAGES.index(request.stages[0])]:
             runner.require(stage)
-        if "caption" in request.stages and not all(map(runner.is_current, STAGES)):
+        if "caption" in request.stages and plan.concerns_servers and not all(map(runner.is_current, STAGES)):
             plan.check(progress)
         for stage in request.stages:
             runner.bring_up_to_date(stage)
