@@ -8,34 +8,22 @@ from __future__ import annotations
 import argparse
 import multiprocessing
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import torch
-from captures import posed_views
+from generated_voxels import large_model
 from timing import machine, measured
 
-from openvoxel.reconstruct.fusion import fuse
-from openvoxel.settings import BuildSettings
-from openvoxel.stages import Progress
 from openvoxel.synthetic.tabletop import Tabletop
 from openvoxel.voxels import svraster
-from openvoxel.voxels.subdivision import subdivided
 
 RENDER = """import openvoxel, sys
 print("share of pixels with an id:", (openvoxel.open(sys.argv[1]).render("test_0").ids > 0).mean())"""
 
 
 def generate(folder: Path, voxels: int) -> None:
-    """The generated table, split at random into mixed levels, with all 15 harmonics."""
     Tabletop.generate().write(folder / "capture")
-    model = fuse(posed_views(folder / "capture"), BuildSettings(), torch.device("cpu"), Progress())
-    torch.manual_seed(0)
-    while (missing := voxels - len(model)) > 0:
-        ranks = torch.randperm(len(model))
-        model = subdivided(model, ranks < min(len(model), -(-missing // 7)))
-    space = model.space.model_copy(update={"sh_degree": 3, "supersampling": 1.5})
-    model = replace(model, shs=torch.empty(len(model), 15, 3).normal_(std=0.01), space=space)
+    model = large_model(folder / "capture", voxels, torch.device("cpu"), supersampling=1.5)
     checkpoint = svraster.checkpoint_path(folder / "model")
     checkpoint.parent.mkdir(parents=True)
     with checkpoint.open("wb") as file:
