@@ -58,6 +58,7 @@ class BuildSettings(_Section):
     check_agreement: bool = Field(
         True, description="refuse depth in the wrong unit or axes, and a model unlike the photos"
     )
+    fill_holes: bool = Field(True, description="span small holes that no depth map measured")
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
     max_voxels: int = Field(

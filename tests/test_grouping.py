@@ -134,7 +134,7 @@ def test_a_scrap_between_two_things_does_not_tie_them_together():
     known, votes = stripes(1, 1, 2, 3, 3), Togetherness(np.array([1, 2, 3]))
     for _ in range(2):
         votes.add(known, [np.isin(known, [1, 2]), np.isin(known, [2, 3])])
-    assert votes.pairs()[0].tolist() == [[1, 2], [2, 3]]
+    assert votes.shares().tolist() == [[1, 1, 0], [1, 1, 1], [0, 1, 1]]
     assert len(votes.merges(np.zeros((3, 3)))) == 1
 
 

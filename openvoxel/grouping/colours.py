@@ -14,15 +14,25 @@ SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 LAB_WEIGHTS = (0.5, 1.0, 1.0)  # lightness also changes with the light
 ALIKE, UNLIKE = 8.0, 16.0
 SAMPLES = 2000
+DARK = 0.02  # the hue of less is noise
 
 
 def unlikeness(model: VoxelModel, voxel_ids: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """[I, I] from 0 to 1, for each pair of ``ids``."""
-    colours = model.sh0.cpu().numpy()
     rows = rows_by_id(voxel_ids, int(voxel_ids.max()))
     spreads = np.zeros((len(SHARES), len(ids), 3))
     for index, id_ in enumerate(ids):
-        rgb = (colours[rows[id_][:: -(-len(rows[id_]) // SAMPLES)]] * SH_CONSTANT + 0.5).clip(0, 1)
+        rgb = _sampled(model, rows[id_])
         spreads[:, index] = np.quantile(cv2.cvtColor(rgb[None], cv2.COLOR_RGB2LAB)[0], SHARES, axis=0)
     distances = sum(cdist(spread, spread) for spread in spreads * LAB_WEIGHTS) / len(SHARES)
     return np.clip((distances - ALIKE) / (UNLIKE - ALIKE), 0, 1)
+
+
+def hue(model: VoxelModel, rows: np.ndarray) -> np.ndarray:
+    """[3] the direction of these voxels' colour, which shade leaves alone."""
+    rgb = np.median(_sampled(model, rows), axis=0) + DARK
+    return rgb / np.linalg.norm(rgb)
+
+
+def _sampled(model: VoxelModel, rows: np.ndarray) -> np.ndarray:
+    return (model.sh0[rows[:: -(-len(rows) // SAMPLES)]].cpu().numpy() * SH_CONSTANT + 0.5).clip(0, 1)

@@ -36,11 +36,9 @@ class Togetherness:
         self._judged[np.ix_(rows, rows)] += weight
         self._together[np.ix_(rows, rows)] += weight * (held[:, rows].T @ held[:, rows] > 0)
 
-    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """[P, 2] pairs that some mask held, and the share [P] of the views of both in which one did."""
-        first, second = np.nonzero(np.triu(self._together, 1))
-        shares = self._together[first, second] / self._judged[first, second]
-        return self._ids[np.stack([first, second], axis=1)], shares
+    def shares(self) -> np.ndarray:
+        """[I, I] the share of the views of both in which some mask held both."""
+        return self._together / self._judged.clip(min=1e-9)
 
     def merges(self, unlikeness: np.ndarray) -> np.ndarray:
         """[M, 2] pairs to join, surest first. Joined groups pool their evidence, so that a scrap

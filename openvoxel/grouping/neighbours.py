@@ -38,16 +38,21 @@ def touching(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return table | table.T
 
 
+def connected_pieces(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """[N] a number for each stretch of neighbours with one id."""
+    near = neighbours[:, :JOINING_NEIGHBOURS]
+    joined = ids[near] == ids[:, None]
+    edges = np.repeat(np.arange(len(ids), dtype=np.int32), joined.sum(axis=1)), near[joined]
+    graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(ids), len(ids)))
+    return connected_components(graph, directed=False)[1]
+
+
 def without_strays(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """Gives small loose pieces to the groups around them.
 
     They are mostly the rims of things in front, which masks of the background brush in passing.
     """
-    near = neighbours[:, :JOINING_NEIGHBOURS]
-    joined = ids[near] == ids[:, None]
-    edges = np.repeat(np.arange(len(ids), dtype=np.int32), joined.sum(axis=1)), near[joined]
-    graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(ids), len(ids)))
-    pieces = connected_components(graph, directed=False)[1]
+    pieces = connected_pieces(ids, neighbours)
     sizes = np.bincount(pieces)[pieces]
     largest = np.zeros(ids.max() + 1, sizes.dtype)
     np.maximum.at(largest, ids, sizes)

@@ -27,6 +27,7 @@ from openvoxel.grouping.part_prompting import prompt_for_parts
 from openvoxel.grouping.parts import Part, PartFinder, nest, without_pinholes
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
+from openvoxel.grouping.seams import Borders, with_legs, without_foreign_pieces
 from openvoxel.models.roles import Proposal, Segmenter
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.settings import GroupSettings
@@ -116,10 +117,15 @@ class _Grouper:
         """Drops the groups that no view shows enough of, joins pieces into wholes, and finds parts."""
         self._field.rename(self._only_shown(self._field.settled()))
         # Their voxels fall to other groups, which can leave one of those in pieces.
-        ids = self._field.settled()
+        ids, model = self._field.settled(), self._rasterizer.model
+        mends = self._settings.merge == "consensus" and ids.any()
+        if mends:
+            ids = without_foreign_pieces(model, ids, self._neighbours)
         ids = pieces = _numbered_by_size(self._only_shown(ids)[ids])
-        if self._settings.merge == "consensus":
+        if mends:
             ids = _numbered_by_size(wholes(*self._links(pieces), int(pieces.max()))[pieces])
+            tops = -np.sum([view.camera.rotation[:, 1] for view in self._segmented], axis=0)
+            ids = _numbered_by_size(with_legs(model, ids, tops / (np.linalg.norm(tops) + 1e-9))[ids])
         view_masks = {
             name: matching_masks(known, [proposal.mask for proposal in proposals])
             for name, (known, proposals) in zip(view_names, self._revisit(ids), strict=True)
@@ -127,18 +133,22 @@ class _Grouper:
         return Groups(ids, *self._links(ids)[:2], view_masks, *self._parts(ids, pieces))
 
     def _links(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Touching groups that some mask held, in what share of their views, and how unlike they are."""
+        """Touching groups that may be one, in what share of their views they were, and how unlike."""
         present = np.arange(1, ids.max() + 1)
         togetherness, is_surface = Togetherness(present), np.zeros(len(present) + 1, bool)
-        for known, proposals in self._revisit(ids):
+        borders = Borders(len(present))
+        for view, (known, proposals) in zip(self._segmented, self._revisit(ids), strict=True):
             togetherness.add(known, (proposal.mask for proposal in proposals))
+            aligned = view.drift.each_onto_voxels([proposal.mask for proposal in proposals])
+            borders.add(known, aligned, self._rasterizer.render(view.camera).color.cpu().numpy())
             is_surface |= np.bincount(known.ravel(), minlength=len(is_surface)) > MAX_AREA * known.size
-        pairs, shares = togetherness.pairs()
-        unlike = unlikeness(self._rasterizer.model, ids, present)[tuple(pairs.T - 1)]
+        shares, unlike = togetherness.shares(), unlikeness(self._rasterizer.model, ids, present)
+        # Stretches of one surface that were seen from different places never get into one mask.
+        shares[(unlike == 0) & borders.unseen()] = 1
         # The mask of a large surface runs over what stands on it, which is no piece of it.
-        stands_on = is_surface[pairs[:, 0]] & (unlike == 1)
-        linked = touching(ids, self._neighbours)[tuple(pairs.T)] & ~stands_on
-        return pairs[linked].astype(np.int32), shares[linked], unlike[linked]
+        shares[is_surface[1:, None] & (unlike == 1)] = 0
+        linked = np.triu(touching(ids, self._neighbours)[1:, 1:] & (shares > 0), 1)
+        return np.argwhere(linked).astype(np.int32) + 1, shares[linked], unlike[linked]
 
     def _parts(self, ids: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self._settings.max_parts:
@@ -155,7 +165,7 @@ class _Grouper:
 
     def _only_shown(self, ids: np.ndarray) -> np.ndarray:
         """For each id, itself if some view shows enough of the group, and otherwise 0."""
-        shown = np.zeros(self._next_id, bool)
+        shown = np.zeros(max(self._next_id, ids.max() + 1), bool)
         for known, _ in self._revisit(ids):
             shown |= np.bincount(known.ravel(), minlength=len(shown)) > self._settings.min_area * known.size
         return np.where(shown, np.arange(len(shown)), 0)

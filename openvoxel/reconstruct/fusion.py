@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openvoxel.capture.views import View
+from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.holes import bridged
 from openvoxel.reconstruct.tsdf import BLOCK, LATTICE_SIDE, DistanceField, blocks_near
 from openvoxel.settings import BuildSettings
 from openvoxel.stages import Progress
@@ -35,6 +36,9 @@ SURVEYED_VIEWS = 32
 POINTS_PER_VOXEL = 8
 # Optical depth across one voxel, one voxel behind the surface.
 HARDNESS = 40.0
+HOLE_VIEWS = 50
+HOLE_SIZE = 320
+GUESS_TRUST = 0.01  # so that any measurement overrules it
 NO_SURFACE = (
     "the depth maps show no surface. Check that they hold depth, and set build.depth_unit to its unit."
 )
@@ -71,7 +75,13 @@ def fuse(
     field = DistanceField(blocks.to(device))
     for view in progress.track("Fusing depth", with_depth):
         field.integrate(*_on_lattice(view, lattice_from_world))
-    model = _painted(_shell(field, lattice_from_world.inverse(), survey.distance), views, progress)
+    model = _shell(field, lattice_from_world.inverse(), survey.distance)
+    if settings.fill_holes and (guesses := _guessed_depth(model, with_depth, lattice_from_world, progress)):
+        field = field.widened(torch.cat([blocks_near(*guess) for guess in guesses]))
+        for guess in guesses:
+            field.integrate(*guess, trust=GUESS_TRUST)
+        model = _shell(field, lattice_from_world.inverse(), survey.distance)
+    model = _painted(model, views, progress)
     progress.note(f"Built {len(model):,} voxels of size {size:.3g}.")
     return model
 
@@ -79,6 +89,19 @@ def fuse(
 def _on_lattice(view: View, lattice_from_world: ScaleAndShift) -> tuple[Camera, np.ndarray]:
     depth = view.depth()
     return lattice_from_world.camera(depth.camera), depth.values * lattice_from_world.scale
+
+
+def _guessed_depth(
+    model: VoxelModel, views: Sequence[View], lattice_from_world: ScaleAndShift, progress: Progress
+) -> list[tuple[Camera, np.ndarray]]:
+    """On the lattice, for the views that look through holes in the model."""
+    rasterizer, guesses = Rasterizer(model), []
+    for index in progress.track("Filling holes", evenly_spaced(len(views), HOLE_VIEWS)):
+        camera = replace(views[index].camera, lens=None).limited_to(HOLE_SIZE)
+        guess = bridged(rasterizer.trace(camera).depth.cpu().numpy(), camera.fx)
+        if guess.any():
+            guesses.append((lattice_from_world.camera(camera), guess * lattice_from_world.scale))
+    return guesses
 
 
 def _survey(views: Sequence[View]) -> _Survey:

@@ -46,7 +46,14 @@ class DistanceField:
         self._sums = torch.zeros(len(self._keys), BLOCK**3, device=block_keys.device)
         self._weights = torch.zeros_like(self._sums)
 
-    def integrate(self, camera: Camera, depth: np.ndarray) -> None:
+    def widened(self, block_keys: Tensor) -> DistanceField:
+        """The same field, with room in these blocks too."""
+        wider = DistanceField(torch.cat([self._keys, block_keys.to(self._keys.device)]))
+        rows = torch.searchsorted(wider._keys, self._keys)
+        wider._sums[rows], wider._weights[rows] = self._sums, self._weights
+        return wider
+
+    def integrate(self, camera: Camera, depth: np.ndarray, trust: float = 1.0) -> None:
         device = self._keys.device
         intrinsics = np.array([[camera.fx, 0, camera.cx + 1], [0, camera.fy, camera.cy + 1], [0, 0, 1]])
         # Onto the depth map with a border of unknowns, which takes all that falls outside it.
@@ -70,7 +77,7 @@ class DistanceField:
             truncation = (measured * TRUNCATION_PER_DEPTH).clamp_(min=MIN_TRUNCATION)
             distance = torch.minimum(measured - z, truncation)
             # Near views outweigh far ones.
-            weight = torch.where(distance < truncation, 1.0, FREE_SPACE_WEIGHT) / ahead.square()
+            weight = torch.where(distance < truncation, trust, trust * FREE_SPACE_WEIGHT) / ahead.square()
             weight *= (measured > 0) & (z > 1) & (distance > -truncation)
             self._sums.index_add_(0, blocks, weight * distance)
             self._weights.index_add_(0, blocks, weight)

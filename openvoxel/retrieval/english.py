@@ -19,6 +19,13 @@ _FAR = "(?:far|fur)the(?:st|r)|most distant"
 _NEAR = "(?:clos|near)e(?:st|r)"
 
 
+def singulars(phrase: str) -> list[str]:
+    """What the phrase may be the plural of. Some are no words, and those match nothing."""
+    endings = (("(?<![su])s", ""), ("(?<=[sxho])es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe"))
+    forms = [re.sub(rf"{plural}(?= of |$)", one, phrase, count=1) for plural, one in endings]
+    return [form for form in forms if form != phrase]
+
+
 def _side(side: str) -> str:
     towards = "(?:on|to|at|towards?) (?:the|my|your) (?:far |very |extreme )?"
     return f"(?:{towards}{side}(?:[ -]hand)?(?: side| edge)?)"

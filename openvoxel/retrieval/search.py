@@ -14,7 +14,7 @@ from openvoxel.grouping.groups import Groups
 from openvoxel.relations import layout
 from openvoxel.relations.layout import Layout, Viewpoint
 from openvoxel.relations.shapes import Shapes
-from openvoxel.retrieval import truths
+from openvoxel.retrieval import english, truths
 from openvoxel.retrieval.matcher import Candidate, Matcher
 from openvoxel.retrieval.plan import NEED_A_VIEW, Pick, Plan, Relation
 
@@ -159,7 +159,7 @@ class Search:
         owned = next((relation for relation in plan.relations if relation.kind == "part of"), None)
         if owned is None:
             visible = None if self._sight is None else self._sight.visible_ids
-            candidates = self._matcher.candidates(plan.phrase, visible)
+            candidates = self._matcher.candidates(self._as_one(plan), visible)
             return Weighed(plan, candidates, np.array([candidate.fit for candidate in candidates]))
         owners = self.weigh(owned.anchors[0])
         if not owners.exists:
@@ -182,6 +182,14 @@ class Search:
         return Weighed(
             plan, [part for part, _ in found], fits, [Test(owned, owners.fits[rows], [owners], rows[:, None])]
         )
+
+    def _as_one(self, plan: Plan) -> str:
+        """A crop shows one thing, so "chairs" fits only those that happen to show a second."""
+        forms = [plan.phrase, *english.singulars(plan.phrase)]
+        if not plan.every or len(forms) == 1:
+            return plan.phrase
+        self._matcher.prepare(forms)
+        return max(forms, key=lambda form: self._matcher.scores(form).max())
 
     def _test(self, relation: Relation, weighed: Weighed) -> Test | None:
         """None if an anchor is not in the scene."""

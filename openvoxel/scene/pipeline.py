@@ -38,7 +38,7 @@ from openvoxel.voxels import svraster
 from openvoxel.voxels.model import VoxelModel
 
 # Raise a stage's number when a change to its code should make `run` redo it.
-REVISIONS: dict[Stage, int] = {"build": 2, "group": 4, "caption": 4}
+REVISIONS: dict[Stage, int] = {"build": 3, "group": 5, "caption": 4}
 
 
 def run(request: Request, progress: Progress, models: ModelLibrary | None = None) -> None:
