@@ -11,6 +11,7 @@ from openvoxel.captioning.wording import canonical, category_of, describe
 from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Box
 from openvoxel.grouping.groups import Groups
+from openvoxel.retrieval.english import singulars
 from openvoxel.retrieval.finding import checked_query, find_by_plan
 from openvoxel.retrieval.matcher import Matcher
 from openvoxel.retrieval.plan import Plan
@@ -150,3 +151,20 @@ def test_a_score_that_will_do_for_a_large_surface_will_not_for_a_scrap():
 def test_empty_and_endless_queries_are_refused(text):
     with pytest.raises(QueryError):
         checked_query(text)
+
+
+@pytest.mark.parametrize(
+    ("plural", "singular"),
+    [
+        ("red stools", "red stool"),
+        ("benches", "bench"),
+        ("vases", "vase"),
+        ("batteries", "battery"),
+        ("knives", "knife"),
+        ("scarves", "scarf"),
+        ("bottles of oil", "bottle of oil"),
+    ],
+)
+def test_a_plural_offers_its_singular(plural, singular):
+    assert singular in singulars(plural)
+    assert not singulars("wine glass")
