@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+)
 
 from openvoxel.errors import SetupError, first_fault
 
@@ -17,6 +25,19 @@ DEFAULT_PROFILE = "small"
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _points_somewhere(value: tuple[float, ...]) -> tuple[float, ...]:
+    if not any(value):
+        raise ValueError("it must not be all zeros")
+    return value
+
+
+_Direction = Annotated[
+    tuple[float, float, float],
+    BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+    AfterValidator(_points_somewhere),
+]
 
 
 class CaptureSettings(_Section):
@@ -49,6 +70,7 @@ class BuildSettings(_Section):
     method: Literal["auto", "fusion", "fit"] = Field(
         "auto", description="auto fuses depth if half of the views have it, and else fits the photos"
     )
+    depth_only: bool = Field(False, description="read and keep no colour; the same as --depth-only")
     working_size: int = Field(
         800, ge=32, le=4096, description="longest side at which depth and photos are fused"
     )
@@ -151,9 +173,7 @@ class CaptionSettings(_Section):
     views: int = Field(
         3, ge=1, le=16, description="views of an object that are embedded; questions are on the best"
     )
-    up: tuple[float, float, float] | None = Field(
-        None, description="the world's up direction, as x,y,z; null estimates it"
-    )
+    up: _Direction | None = Field(None, description="the world's up direction, as x,y,z; null estimates it")
     canonical: bool = Field(True, description="chat and dam: write the canonical form, not free text")
     frames: int = Field(8, ge=1, le=8, description="chat and dam: most views of an object that are shown")
     masks: Literal["found", "rendered"] = Field(
@@ -166,18 +186,6 @@ class CaptionSettings(_Section):
     close_up: bool = Field(
         True, description="show models.chat the region's surroundings, not the whole photo"
     )
-
-    @field_validator("up", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        return value.split(",") if isinstance(value, str) else value
-
-    @field_validator("up")
-    @classmethod
-    def _points_somewhere(cls, value: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if value is not None and not any(value):
-            raise ValueError("it must not be all zeros")
-        return value
 
 
 class QuerySettings(_Section):
@@ -204,6 +212,36 @@ class QuerySettings(_Section):
         return "chat" in (self.method, self.planner)
 
 
+class LabelSettings(_Section):
+    backbone: Literal["auto", "groups", "renderings", "openscene", "mosaic3d"] = Field(
+        "auto", description="auto is renderings for a depth-only scene, and else groups"
+    )
+    up: _Direction | None = Field(None, description="as x,y,z; null is the scene map's, or an estimate")
+    max_points: int = Field(150_000, ge=1000, le=3_000_000, description="most points that UTTO labels")
+    views: int = Field(64, ge=1, le=1000, description="most renderings that cover the scene once")
+    refine: bool = Field(True, description="false is the bare backbone: one pass, one prompt, no graph")
+    rotations: int = Field(4, ge=1, le=16, description="turns about the vertical; 1 is none")
+    shifts: int = Field(2, ge=1, le=8, description="shifts of the grid for each turn; 1 is none")
+    reliability: bool = Field(True, description="hold a point as firmly as its predictions agree")
+    min_weight: float = Field(0.1, gt=0, le=1, description="the least that a point is held")
+    prompt_ensemble: bool = Field(True, description="a class is the mean of several wordings")
+    geometric_weight: float = Field(30, ge=0, le=1000, description="the pull of near points; 0 is none")
+    semantic_weight: float = Field(3, ge=0, le=1000, description="the pull of alike points; 0 is none")
+    depth_model: str = Field("facebook/dinov2-small", description="a DINOv2 model, for the semantic graph")
+    text_model: str | None = Field(None, description="openscene and mosaic3d: null is the published one")
+    colour: bool = Field(True, description="mosaic3d: give it the scene's colours, if it has them")
+
+    def unrefined(self) -> LabelSettings:
+        off = {
+            "rotations": 1,
+            "shifts": 1,
+            "prompt_ensemble": False,
+            "geometric_weight": 0,
+            "semantic_weight": 0,
+        }
+        return self.model_copy(update=off)
+
+
 class Settings(_Section):
     models: ModelSettings = ModelSettings()
     capture: CaptureSettings = CaptureSettings()
@@ -212,6 +250,7 @@ class Settings(_Section):
     group: GroupSettings = GroupSettings()
     caption: CaptionSettings = CaptionSettings()
     query: QuerySettings = QuerySettings()
+    label: LabelSettings = LabelSettings()
     chat: ChatSettings = ChatSettings()
     prompts: PromptSettings = PromptSettings()
 

@@ -36,8 +36,10 @@ class Checkpoints(Protocol):
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None: ...
 
 
-def save_value(checkpoints: Checkpoints, name: str, value: object) -> None:
-    checkpoints.save(name, {"json": np.frombuffer(to_json(value), np.uint8)})
+def save_value(
+    checkpoints: Checkpoints, name: str, value: object, arrays: dict[str, np.ndarray] | None = None
+) -> None:
+    checkpoints.save(name, {"json": np.frombuffer(to_json(value), np.uint8)} | (arrays or {}))
 
 
 def load_value(checkpoints: Checkpoints, name: str, kind: type[Item]) -> Item | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -51,10 +53,14 @@ class _Intrinsics(BaseModel):
 
 
 class _Frame(_Intrinsics):
-    file_path: str
+    file_path: str | None = None
     depth_file_path: str | None = None
     depth_path: str | None = None  # instant-ngp's
     transform_matrix: list[list[float]] | None = None
+
+    @property
+    def depth(self) -> str | None:
+        return self.depth_file_path or self.depth_path
 
 
 class _Transforms(_Intrinsics):
@@ -65,7 +71,7 @@ class _Transforms(_Intrinsics):
     test_filenames: list[str] = []
 
 
-def read(capture: Path, progress: Progress) -> list[View] | None:
+def read(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
     """The views of a capture folder, or of one JSON file, in the files' order."""
     if capture.is_file():
         files = [capture] * (capture.suffix.lower() == ".json")
@@ -78,12 +84,13 @@ def read(capture: Path, progress: Progress) -> list[View] | None:
     entries: dict[PurePosixPath, tuple[Path, _Transforms, _Frame, bool]] = {}
     for file in files:
         transforms = _load(file)
-        photos = [_photo(file, frame.file_path) for frame in transforms.frames]
-        used = _photos_to_use(file, transforms, photos) if file == files[0] else set()
+        find = partial(_photo, file) if colour else _relative
+        photos = [find(_frame_name(file, frame, colour)) for frame in transforms.frames]
+        used = _photos_to_use(file, transforms, photos, find) if file == files[0] else set()
         for photo, frame in zip(photos, transforms.frames, strict=True):
             entries.setdefault(photo, (file, transforms, frame, photo in used))
     return [
-        _view(name, photo, *entry)
+        _view(name, photo, *entry, colour=colour)
         for name, (photo, entry) in zip(short_names(list(entries)), entries.items(), strict=True)
     ]
 
@@ -100,17 +107,28 @@ def _load(file: Path) -> _Transforms:
 
 
 def _view(
-    name: str, photo: PurePosixPath, file: Path, transforms: _Transforms, frame: _Frame, used: bool
+    name: str,
+    photo: PurePosixPath,
+    file: Path,
+    transforms: _Transforms,
+    frame: _Frame,
+    used: bool,
+    *,
+    colour: bool,
 ) -> View:
-    path = file.parent / photo
-    size = image_size(path) if used or path.exists() else None
+    path, depth_path = file.parent / photo, file.parent / _relative(frame.depth) if frame.depth else None
+    size = image_size(path) if colour and (used or path.exists()) else None
     try:
         camera = _camera(transforms, frame, size)
     except ValueError as error:
-        raise CaptureError(f"{file}, frame {frame.file_path}: {error}.") from error
-    depth = frame.depth_file_path or frame.depth_path
-    depth_path = file.parent / _relative(depth) if depth else None
+        raise CaptureError(f"{file}, frame {frame.file_path or frame.depth}: {error}.") from error
     return View(name, camera, path, depth_path, transforms.integer_depth_scale, held_out=not used)
+
+
+def _frame_name(file: Path, frame: _Frame, colour: bool) -> str:
+    if not (name := frame.file_path or (None if colour else frame.depth)):
+        raise CaptureError(f"{file} has a frame without `file_path`. Add it, or use `build --depth-only`.")
+    return name
 
 
 def _relative(path: str) -> PurePosixPath:
@@ -124,11 +142,13 @@ def _photo(file: Path, name: str) -> PurePosixPath:
     return next((path for path in candidates if (file.parent / path).is_file()), _relative(name))
 
 
-def _photos_to_use(file: Path, transforms: _Transforms, photos: list[PurePosixPath]) -> set[PurePosixPath]:
+def _photos_to_use(
+    file: Path, transforms: _Transforms, photos: list[PurePosixPath], find: Callable[[str], PurePosixPath]
+) -> set[PurePosixPath]:
     if repeated := [photo for photo, count in Counter(photos).items() if count > 1]:
         raise CaptureError(f"{file} has two frames for {repeated[0]}. Remove one.")
-    held_out = {_photo(file, name) for name in transforms.val_filenames + transforms.test_filenames}
-    train = {_photo(file, name) for name in transforms.train_filenames or []}
+    held_out = set(map(find, transforms.val_filenames + transforms.test_filenames))
+    train = set(map(find, transforms.train_filenames or []))
     if unknown := sorted((train | held_out) - set(photos)):
         raise CaptureError(
             f"{file} lists {unknown[0]} but has no frame for it. Add one, or take it off the list."
@@ -149,7 +169,7 @@ def _camera(transforms: _Transforms, frame: _Frame, photo_size: tuple[int, int] 
     pose = np.array([*frame.transform_matrix, [0, 0, 0, 1]][:4]) * OPENGL_FROM_OPENCV.diagonal()
     width, height = (keys.w, keys.h) if keys.w and keys.h else photo_size or (0, 0)
     if not width:
-        raise ValueError("it has neither a photo nor a size. Add `w` and `h`")
+        raise ValueError("it has no size, and no photo to take one from. Add `w` and `h`")
     if keys.camera_model == PANORAMA:
         camera = Camera.panorama(width, height, pose)
     else:

@@ -1,4 +1,7 @@
-"""Reads scans from ScanNet, Replica, TUM RGB-D and 7-Scenes. Their poses are in metres and OpenCV axes."""
+"""Reads scans from ScanNet, Replica, TUM RGB-D and 7-Scenes. Their poses are in metres and OpenCV axes.
+
+Without ``colour``, the depth maps take the photos' place, and no photo is opened or needed.
+"""
 
 from __future__ import annotations
 
@@ -37,23 +40,24 @@ TUM_UNIT = 1 / 5000
 TUM_MAX_GAP = 0.08  # seconds
 
 
-def read_scannet(capture: Path, progress: Progress) -> list[View] | None:
+def read_scannet(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
     root = capture / "frames" if (capture / "frames/pose").is_dir() else capture
-    if not (root / "pose").is_dir() or not (root / "color").is_dir():
+    sensor = "color" if colour else "depth"
+    if not (root / "pose").is_dir() or not (root / sensor).is_dir():
         return None
     color_from_depth = np.eye(4)
-    extrinsics = [root / f"intrinsic/extrinsic_{sensor}.txt" for sensor in ("color", "depth")]
+    extrinsics = [root / f"intrinsic/extrinsic_{kind}.txt" for kind in ("color", "depth")]
     if all(map(Path.exists, extrinsics)):
         with _parsing(extrinsics[0]):
             color_from_depth = np.linalg.solve(*map(_matrix, extrinsics))
     views, untracked = [], []
-    for photo in files_in(root / "color", PHOTO_SUFFIXES):
+    for photo in files_in(root / sensor, PHOTO_SUFFIXES):
         file, depth = root / f"pose/{photo.stem}.txt", root / f"depth/{photo.stem}.png"
         if not np.isfinite(pose := _matrix(file)).all():
             untracked.append(photo.name)
             continue
         with _parsing(file):
-            view = View(photo.name, _scannet_camera(root, "color", photo, pose), photo)
+            view = View(photo.name, _scannet_camera(root, sensor, photo, pose), photo)
             if depth.parent.is_dir():
                 depth_camera = _scannet_camera(root, "depth", depth, pose @ color_from_depth)
                 view = replace(view, depth_path=depth, depth_unit=0.001, depth_camera=depth_camera)
@@ -71,15 +75,15 @@ def _scannet_camera(root: Path, sensor: str, image: Path, pose: np.ndarray) -> C
     return Camera(width, height, matrix[0, 0], matrix[1, 1], middle[0], middle[1], pose).resized(*size)
 
 
-def read_replica(capture: Path, progress: Progress) -> list[View] | None:
+def read_replica(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
     file = capture / "traj.txt"
     if not file.exists() or not (capture / "results").is_dir():
         return None
-    views = []
+    views, prefix = [], "frame" if colour else "depth"
     with _parsing(file):
         poses = np.array(_rows(file), float).reshape(-1, 4, 4)
-        for photo in files_in(capture / "results", PHOTO_SUFFIXES, "frame[0-9]*"):
-            number = photo.stem.removeprefix("frame")
+        for photo in files_in(capture / "results", PHOTO_SUFFIXES, f"{prefix}[0-9]*"):
+            number = photo.stem.removeprefix(prefix)
             if int(number) >= len(poses):
                 raise ValueError(f"it has no line for {photo.name}")
             camera = _posed(REPLICA_CAMERA, poses[int(number)], photo)
@@ -87,9 +91,9 @@ def read_replica(capture: Path, progress: Progress) -> list[View] | None:
     return _finished(capture, views, [], progress)
 
 
-def read_seven_scenes(capture: Path, progress: Progress) -> list[View] | None:
+def read_seven_scenes(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
     """A scene with its sequences, or one sequence."""
-    suffix = ".color.png"
+    suffix = ".color.png" if colour else ".depth.png"
     photos = files_in(capture, [".png"], f"frame-*{suffix}") or files_in(
         capture, [".png"], f"seq-*/frame-*{suffix}"
     )
@@ -118,9 +122,10 @@ def read_seven_scenes(capture: Path, progress: Progress) -> list[View] | None:
     return _finished(capture, views, untracked, progress)
 
 
-def read_tum(capture: Path, progress: Progress) -> list[View] | None:
+def read_tum(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
     """Photos, depth and poses each have their own times, so each picture gets the pose of its moment."""
-    photo_list, depth_list, file = (capture / f"{name}.txt" for name in ("rgb", "depth", "groundtruth"))
+    names = ("rgb" if colour else "depth", "depth", "groundtruth")
+    photo_list, depth_list, file = (capture / f"{name}.txt" for name in names)
     if not photo_list.exists() or not depth_list.exists():
         return None
     photo_times, photos = _timed_files(photo_list)

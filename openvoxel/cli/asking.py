@@ -12,6 +12,7 @@ import typer
 from openvoxel.cli import answers
 from openvoxel.cli.options import (
     HERE,
+    NO_MATCH,
     AsJson,
     Changes,
     ChatUrl,
@@ -20,10 +21,8 @@ from openvoxel.cli.options import (
     SceneOption,
     changed_settings,
 )
-from openvoxel.cli.terminal import print_table, printable, showing_progress
+from openvoxel.cli.terminal import printable, showing_progress
 from openvoxel.errors import QueryError
-
-NO_MATCH = 1
 
 
 def query(
@@ -101,27 +100,3 @@ def list_objects(
         print(json.dumps(scene_map.model_dump(), indent=2))
     else:
         answers.print_objects(scene_map.objects, parts=parts)
-
-
-def evaluate(
-    queries: Annotated[Path, typer.Argument(help='A JSON list of {"text", "kind", "view", "mask"}.')],
-    scene: SceneOption = HERE,
-    as_json: AsJson = False,
-    device: Device = "auto",
-    changes: Changes = None,
-    chat_url: ChatUrl = None,
-    prompts: Prompts = None,
-) -> None:
-    """Score the scene against labelled queries."""
-    from openvoxel.evaluation import scoring
-    from openvoxel.scene.scene import Scene
-
-    with showing_progress() as progress:
-        values = changed_settings(changes, prompts)
-        opened = Scene(scene, device=device, progress=progress, changes=values, chat_url=chat_url)
-        report = scoring.evaluate(opened, queries, progress)
-    if as_json:
-        print(json.dumps(report.model_dump(), indent=2))
-        return
-    means = [(f"best-group (of {report.objects} objects)", report.best_group), *report.kinds.items()]
-    print_table(["kind", "count", "score"], [(kind, m.count, f"{m.score:.1f}") for kind, m in means if m])

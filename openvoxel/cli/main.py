@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from openvoxel.cli import asking, batch, demo, exporting, making
+from openvoxel.cli import asking, batch, demo, evaluating, exporting, labelling, making
 from openvoxel.cli.terminal import printable
 from openvoxel.errors import OpenVoxelError
 
@@ -15,7 +15,7 @@ BAD_INPUT = 2
 
 app = typer.Typer(
     help="Group a 3D capture into objects, caption them, and find them by text.",
-    epilog="Exit status: 0 done, 1 a query matched nothing, 2 bad input or set-up.",
+    epilog="Exit status: 0 done, 1 a query or goal found nothing, 2 bad input or set-up.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,7 +23,9 @@ app = typer.Typer(
 for command in (demo.demo, making.run, making.build, making.group, making.caption, asking.query):
     app.command()(command)
 app.command("list")(asking.list_objects)
-app.command("eval")(asking.evaluate)
+app.command("label")(labelling.label)
+app.command("goal")(labelling.goal)
+app.command("eval")(evaluating.evaluate)
 app.command("export")(exporting.export)
 app.command("batch")(batch.batch)
 app.command("settings")(making.list_settings)

@@ -6,6 +6,9 @@ import json
 from pathlib import Path
 from statistics import fmean
 from textwrap import shorten
+from typing import Annotated
+
+import typer
 
 from openvoxel.cli.options import (
     HERE,
@@ -54,9 +57,12 @@ def build(
     force: Force = False,
     holdout: Holdout = None,
     svraster: Svraster = None,
+    depth_only: Annotated[
+        bool, typer.Option("--depth-only", help="Read no colour. Also takes a point cloud or a mesh.")
+    ] = False,
 ) -> None:
     """Make the voxels: fuse depth, fit photos, or import an SVRaster model."""
-    values = changed_settings(changes, None, holdout)
+    values = changed_settings(changes, None, holdout) | ({"build.depth_only": True} if depth_only else {})
     run_stages(Request(scene, ["build"], capture, profile, values, device, force, svraster))
 
 

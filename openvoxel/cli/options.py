@@ -10,6 +10,7 @@ import typer
 from openvoxel.errors import SetupError
 
 HERE = Path()
+NO_MATCH = 1
 
 Capture = Annotated[
     Path,
@@ -60,6 +61,16 @@ DamUrl = Annotated[
 Prompts = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Holds your own prompts, named as in prompts/.")
 ]
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        help="groups, renderings, openscene or mosaic3d.", show_default="groups, or renderings without colour"
+    ),
+]
+Checkpoint = Annotated[Path | None, typer.Option(metavar="FILE", help="OpenScene's or Mosaic3D's weights.")]
+MetresPerUnit = Annotated[
+    float | None, typer.Option(help="The length of one unit of the world.", show_default="the depth sensor's")
+]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Scenes at once on this machine.", show_default="one a GPU, or 1")
 ]
@@ -77,6 +88,10 @@ def changed_settings(
     values: dict[str, Any] = dict(map(_name_and_value, changes or []))
     values |= {} if prompts is None else read_prompts(prompts)
     return values if holdout is None else values | {"capture.holdout": holdout}
+
+
+def label_settings(changes: list[str] | None, backbone: str | None) -> dict[str, Any]:
+    return changed_settings(changes, None) | ({"label.backbone": backbone} if backbone else {})
 
 
 def portable_profile(profile: str | None, values: dict[str, Any]) -> str | None:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from openvoxel.capture.images import encode_image, image_size, read_photo
 from openvoxel.errors import SetupError
-from openvoxel.scene.folder import write_atomically
+from openvoxel.export.destination import write_all
 
 OUTLINE = (255, 235, 0)
 SURROUND_BRIGHTNESS = 0.45
@@ -38,7 +38,4 @@ def check_destination(path: Path, suffixes: tuple[str, ...]) -> None:
 
 
 def save_picture(path: Path, pixels: np.ndarray) -> None:
-    try:
-        write_atomically(path, encode_image(pixels, Image.registered_extensions()[path.suffix.lower()]))
-    except OSError as error:
-        raise SetupError(f"{path} cannot be written ({error.strerror}). Choose another place.") from error
+    write_all({path: encode_image(pixels, Image.registered_extensions()[path.suffix.lower()])})

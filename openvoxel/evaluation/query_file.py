@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from openvoxel.errors import QueryError, first_fault
+
+Entry = TypeVar("Entry")
 
 
 @dataclass(frozen=True)
@@ -23,15 +26,19 @@ class LabelledQuery:
 
 
 def read_queries(path: Path) -> list[LabelledQuery]:
-    form = 'It must be a JSON list of {"text", "kind", "view", "mask"}.'
+    return read_list(path, LabelledQuery, '{"text", "kind", "view", "mask"}')
+
+
+def read_list(path: Path, kind: type[Entry], keys: str) -> list[Entry]:
+    form = f"It must be a JSON list of {keys}."
     try:
-        queries = TypeAdapter(list[LabelledQuery]).validate_python(json.loads(path.read_bytes()))
+        entries = TypeAdapter(list[kind]).validate_python(json.loads(path.read_bytes()))  # type: ignore[valid-type]
     except ValidationError as error:
         raise QueryError(f"{path}: {first_fault(error)}. {form}") from error
     except OSError as error:
         raise QueryError(f"{path} cannot be read ({error.strerror}). Check its name.") from error
     except (ValueError, RecursionError) as error:
         raise QueryError(f"{path} cannot be read as JSON ({error}). {form}") from error
-    if not queries:
+    if not entries:
         raise QueryError(f"{path} holds no query. {form}")
-    return queries
+    return entries

@@ -1,4 +1,4 @@
-"""The change of scale and origin between a capture's world and the frame that the voxels live in."""
+"""From a capture's world to the frame that the voxels live in, and to one that stands upright."""
 
 from __future__ import annotations
 
@@ -27,3 +27,10 @@ class ScaleAndShift:
         pose = camera.world_from_cam.copy()
         pose[:3, 3] = self.points(camera.position)
         return replace(camera, world_from_cam=pose)
+
+
+def upright_from_world(up: np.ndarray) -> np.ndarray:
+    """[3, 3] the rotation whose z is ``up``. It leaves a world with z up as it is."""
+    side = np.cross(np.eye(3)[(np.abs(up).argmax() + 2) % 3], up)
+    side /= np.linalg.norm(side)
+    return np.array([side, np.cross(up, side), up])

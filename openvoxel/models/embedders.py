@@ -1,4 +1,4 @@
-"""SigLIP for pictures and the texts that describe them, and a sentence embedder for text against text."""
+"""SigLIP for pictures against texts, DINOv2 for patches, and a sentence embedder for text against text."""
 
 from __future__ import annotations
 
@@ -9,14 +9,21 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer, SiglipTextModel, SiglipVisionModel
+from transformers import (
+    AutoImageProcessor,
+    AutoModel,
+    AutoTokenizer,
+    Dinov2Model,
+    SiglipTextModel,
+    SiglipVisionModel,
+)
 
 from openvoxel.models.loading import Loader
 
 BATCH = 8
 
 
-def _unit_rows(batches: list[Tensor]) -> np.ndarray:
+def unit_rows(batches: list[Tensor]) -> np.ndarray:
     return torch.nn.functional.normalize(torch.cat(batches).float(), dim=1).cpu().numpy()
 
 
@@ -43,9 +50,25 @@ class Siglip:
         pixels = processor(
             images=list(pictures), input_data_format="channels_last", return_tensors="pt"
         ).pixel_values
-        return _unit_rows(
+        return unit_rows(
             [model(part.to(model.device, model.dtype)).pooler_output for part in pixels.split(BATCH)]
         )
+
+    @torch.inference_mode()
+    def embed_regions(self, picture: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        """One pass over the picture. The pooling head then takes each region's patches, and not its own pick."""
+        model, processor = self._vision
+        pixels = processor(
+            images=picture, input_data_format="channels_last", return_tensors="pt"
+        ).pixel_values
+        patches = model(pixels.to(model.device, model.dtype)).last_hidden_state[0]
+        side = model.config.image_size // model.config.patch_size
+        rows, columns = (np.arange(count) * side // count for count in regions.shape)
+        pairs = regions * side**2 + rows[:, None] * side + columns
+        shares = np.bincount(pairs.ravel(), minlength=(regions.max() + 1) * side**2).reshape(-1, side**2)[1:]
+        means = torch.from_numpy(shares / shares.sum(axis=1, keepdims=True)).to(patches) @ patches
+        # Attention over a single token is its value alone.
+        return unit_rows([model.head(means[:, None])])
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
@@ -59,7 +82,22 @@ class Siglip:
             split_special_tokens=True,
             return_tensors="pt",
         ).input_ids
-        return _unit_rows([model(part.to(model.device)).pooler_output for part in tokens.split(BATCH)])
+        return unit_rows([model(part.to(model.device)).pooler_output for part in tokens.split(BATCH)])
+
+
+class Dino:
+    def __init__(self, name: str, loader: Loader) -> None:
+        self._model = loader.model(Dinov2Model, name)
+        self._processor = loader.processor(AutoImageProcessor, name)
+
+    @torch.inference_mode()
+    def embed_patches(self, picture: np.ndarray) -> np.ndarray:
+        rows, columns = (side // self._model.config.patch_size for side in picture.shape[:2])
+        # Its usual resizing and cropping would take the grid off the picture.
+        options = {"do_resize": False, "do_center_crop": False, "input_data_format": "channels_last"}
+        pixels = self._processor(images=picture, return_tensors="pt", **options).pixel_values
+        tokens = self._model(pixels.to(self._model.device, self._model.dtype)).last_hidden_state
+        return unit_rows([tokens[0, -rows * columns :]]).reshape(rows, columns, -1)
 
 
 class SentenceEmbedder:
@@ -79,4 +117,4 @@ class SentenceEmbedder:
             sums.append(
                 (self._model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(dim=1)
             )
-        return _unit_rows(sums)
+        return unit_rows(sums)

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from openvoxel.models.loading import Loader
-from openvoxel.models.roles import Chat, Describer, ImageEmbedder, Segmenter, TextEmbedder
+from openvoxel.models.roles import (
+    Chat,
+    Describer,
+    ImageEmbedder,
+    PatchEmbedder,
+    RegionEmbedder,
+    Segmenter,
+    TextEmbedder,
+)
 from openvoxel.settings import ChatSettings
 
 
@@ -37,7 +45,27 @@ class ModelLibrary:
 
         return Siglip(name, self._loader)
 
+    def region_embedder(self, name: str) -> RegionEmbedder:
+        from openvoxel.models.embedders import Siglip
+
+        return Siglip(name, self._loader)
+
     def text_embedder(self, name: str) -> TextEmbedder:
         from openvoxel.models.embedders import SentenceEmbedder
 
         return SentenceEmbedder(name, self._loader)
+
+    def patch_embedder(self, name: str) -> PatchEmbedder:
+        from openvoxel.models.embedders import Dino
+
+        return Dino(name, self._loader)
+
+    def clip_text(self, name: str) -> TextEmbedder:
+        from openvoxel.models.point_texts import ClipText
+
+        return ClipText(name, self._loader)
+
+    def open_clip_text(self, name: str) -> TextEmbedder:
+        from openvoxel.models.point_texts import OpenClipText
+
+        return OpenClipText(name, self._loader)

@@ -54,8 +54,12 @@ class Loader:
         enabled = choose_dtype(self.device) == torch.bfloat16
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
-    def model(self, kind: Any, name: str, dtype: torch.dtype | None = None) -> Any:
-        return self._whole(kind, name, dtype=dtype or choose_dtype(self.device)).to(self.device)
+    def model(
+        self, kind: Any, name: str, dtype: torch.dtype | None = None, *, safetensors: bool = True
+    ) -> Any:
+        """Without ``safetensors``, an older model's torch file will do; transformers reads only its tensors."""
+        options = {"dtype": dtype or choose_dtype(self.device), "use_safetensors": safetensors or None}
+        return self._whole(kind, name, **options).to(self.device)
 
     def large_model(self, kind: Any, name: str) -> Any:
         """Straight onto the device. Where no one GPU is named, accelerate spills what does not fit."""
@@ -64,12 +68,12 @@ class Loader:
         torch.cuda.empty_cache()
         spills = self.device.type == "cuda" and self.device.index is None
         placement = "sequential" if spills else self.device
-        return self._whole(kind, name, dtype=choose_dtype(self.device), device_map=placement)
+        return self._whole(
+            kind, name, dtype=choose_dtype(self.device), device_map=placement, use_safetensors=True
+        )
 
     def _whole(self, kind: Any, name: str, **options: Any) -> Any:
-        model, report = self._pretrained(
-            kind, name, use_safetensors=True, output_loading_info=True, **options
-        )
+        model, report = self._pretrained(kind, name, output_loading_info=True, **options)
         # transformers would fill these with random numbers and go on.
         if report["missing_keys"]:
             raise SetupError(f"{name} is not a {kind.__name__}. Check the `models` settings.")

@@ -68,6 +68,18 @@ class ImageEmbedder(TextEmbedder, Protocol):
         ...
 
 
+class RegionEmbedder(TextEmbedder, Protocol):
+    def embed_regions(self, picture: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        """[R, D] unit vectors in the texts' space, for the regions that [H, W] numbers from 1."""
+        ...
+
+
+class PatchEmbedder(Protocol):
+    def embed_patches(self, picture: np.ndarray) -> np.ndarray:
+        """[h, w, D] on a grid that covers the picture."""
+        ...
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """A thing in a photo."""

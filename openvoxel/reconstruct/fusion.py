@@ -81,7 +81,8 @@ def fuse(
         for guess in guesses:
             field.integrate(*guess, trust=GUESS_TRUST)
         model = _shell(field, lattice_from_world.inverse(), survey.distance)
-    model = _painted(model, views, progress)
+    if not settings.depth_only:
+        model = _painted(model, views, progress)
     progress.note(f"Built {len(model):,} voxels of size {size:.3g}.")
     return model
 

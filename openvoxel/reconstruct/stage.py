@@ -26,7 +26,7 @@ def build(
     with_depth = [view for view in views if view.depth_path is not None]
     if with_depth and settings.build.check_agreement:
         check_agreement(with_depth)
-    method = settings.build.method
+    method = "fusion" if settings.build.depth_only else settings.build.method
     if method == "fit" or (method == "auto" and len(with_depth) < len(views) / 2):
         return fit(views, settings.fit, device, progress, checkpoints)
     if not with_depth:

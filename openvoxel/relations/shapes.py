@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from openvoxel.geometry.box import UprightBox, as_point
+from openvoxel.geometry.transform import upright_from_world
 
 SAMPLES = 4000
 STRAY_SHARE = 0.02  # on each side, which an extent leaves out
@@ -83,9 +84,7 @@ class Shapes:
     ) -> None:
         """``voxels`` holds each id's rows of the world's [N, 3] ``centers`` and [N] ``sizes``."""
         self._centers, self._sizes, self._voxels = centers, sizes, voxels
-        side = np.cross(np.eye(3)[(np.abs(up).argmax() + 2) % 3], up)
-        side /= np.linalg.norm(side)
-        self.upright_from_world = np.array([side, np.cross(up, side), up])
+        self.upright_from_world = upright_from_world(up)
         self._made: dict[int, Shape] = {}
 
     def of(self, ids: Sequence[int]) -> Shape:

@@ -18,6 +18,10 @@ UPRIGHT_WORTH = 0.5  # of a level surface's
 # The share of all surfaces that is needed to outweigh cameras whose horizons would tilt by a right angle.
 TILT_COST = 1.0
 LEAN_COST = 0.1
+# Without cameras. Files mostly have z up, or else y.
+BOTTOM = 0.06  # of the height
+LOWNESS_WORTH = 3.0
+CUSTOM = np.array([0, 0.05, 0.1])
 
 
 def up_direction(rasterizer: Rasterizer, cameras: Sequence[Camera]) -> np.ndarray:
@@ -35,7 +39,33 @@ def up_direction(rasterizer: Rasterizer, cameras: Sequence[Camera]) -> np.ndarra
     level, upright = _agreement(candidates @ normals.T)
     worth = (level + UPRIGHT_WORTH * upright).mean(axis=1)
     worth -= TILT_COST * np.abs(candidates @ rights.T).mean(axis=1) + LEAN_COST * (1 - candidates @ tops)
-    up = candidates[np.where(candidates @ tops > 0, worth, -np.inf).argmax()]
+    return _settled(candidates[np.where(candidates @ tops > 0, worth, -np.inf).argmax()], normals)
+
+
+def up_without_cameras(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """From an even sample of the surfaces, with normals of either sign.
+
+    Of the ways that surfaces face, up is the one with a large one at the bottom and the things down by it.
+    """
+    chosen = evenly_spaced(len(points), 10_000)
+    points, normals = points[chosen], normals[chosen]
+    both_ways = np.concatenate([normals, -normals])
+    starts = np.concatenate([np.eye(3), normals[evenly_spaced(len(normals), CANDIDATES)]])
+
+    def worth(up: np.ndarray) -> float:
+        heights = points @ up
+        low, high = np.quantile(heights, [0.01, 0.99])
+        heights, is_level = (heights - low) / (high - low + 1e-300), np.abs(normals @ up) > np.cos(2 * WIDTH)
+        # Level surfaces between floor and ceiling are seats and tops, and most of those are low.
+        tops = heights[is_level & (np.abs(heights - 0.5) < 0.5 - BOTTOM)]
+        lowness = (0.5 - tops).sum() / len(points)
+        return float((is_level & (heights < BOTTOM)).mean() + LOWNESS_WORTH * lowness + CUSTOM @ (up > 0.9))
+
+    candidates = np.concatenate([starts, -starts])
+    return _settled(candidates[np.argmax([*map(worth, candidates)])], both_ways)
+
+
+def _settled(up: np.ndarray, normals: np.ndarray) -> np.ndarray:
     for _ in range(10):
         level, upright = _agreement(normals @ up)
         pull = level @ normals - UPRIGHT_WORTH * (upright * (normals @ up)) @ normals

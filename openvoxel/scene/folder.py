@@ -28,7 +28,7 @@ SCENE_MAP = "scene_map.json"
 EFFORT = "effort.json"
 
 Document = TypeVar("Document")
-_OUR_FOLDERS = re.compile(rf"(poses|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
+_OUR_FOLDERS = re.compile(rf"(poses|labels|features|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
 
 
 class StageRecord(BaseModel):
@@ -56,6 +56,7 @@ class Manifest(BaseModel):
     capture_digest: str | None = None  # of the poses, photos and depth that `build` used
     poses: str | None = Field(None, pattern=r"^poses-[0-9a-f]{16}$")  # the folder of the poses that we found
     svraster: ImportedModel | None = None
+    metres_per_unit: float | None = Field(None, gt=0)  # where the capture says
     settings: Settings = Settings()
     stages: dict[Stage, StageRecord] = {}
 
@@ -101,8 +102,16 @@ class SceneFolder:
     def has(self, stage: Stage) -> bool:
         return stage in self.manifest.stages
 
+    def holds_work(self) -> bool:
+        """Finished or not."""
+        return any(_OUR_FOLDERS.fullmatch(entry.name) for entry in self.path.iterdir())
+
     def record(self, stage: Stage) -> StageRecord:
         if missing := [earlier for earlier in STAGES[: STAGES.index(stage) + 1] if not self.has(earlier)]:
+            if missing[0] != "build" and self.manifest.settings.build.depth_only:
+                raise SceneError(
+                    f"{self.path} was built from depth alone, so it has no objects. Use `openvoxel label`."
+                )
             raise SceneError(
                 f"{self.path} has not been through `{missing[0]}` yet. Run `openvoxel {missing[0]}` first, "
                 "or `openvoxel run` for every stage."
@@ -189,6 +198,13 @@ class SceneWriter(SceneFolder):
 
     def store(self, name: str) -> FolderCheckpoints:
         return FolderCheckpoints(self.real_folder(name))
+
+    def only_store(self, kind: str, fingerprint: str) -> FolderCheckpoints:
+        """Removes those of the kind that other inputs left."""
+        for entry in self.path.glob(f"{kind}-*"):
+            if _OUR_FOLDERS.fullmatch(entry.name) and entry.name != f"{kind}-{fingerprint}":
+                _remove(entry)
+        return self.store(f"{kind}-{fingerprint}")
 
     def commit(
         self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort, **changes: object

@@ -11,6 +11,7 @@ from pathlib import Path
 from openvoxel.captioning.plan import CaptionPlan
 from openvoxel.captioning.stage import CaptionModels, caption
 from openvoxel.capture.layouts import Unposed
+from openvoxel.capture.surfaces import Surface
 from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.grouping.stage import group
@@ -19,6 +20,7 @@ from openvoxel.models.loading import Loader, choose_device, describe_machine
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.likeness import MIN_LIKENESS, likeness
 from openvoxel.reconstruct.stage import build
+from openvoxel.reconstruct.voxelising import voxelised
 from openvoxel.scene import results, stored_views
 from openvoxel.scene.folder import (
     Effort,
@@ -52,6 +54,7 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         else load_profile(request.profile or DEFAULT_PROFILE)
     )
     settings = base.changed(request.changes)
+    _check_depth_only(request, settings, recorded)
     path = request.capture or _recorded_capture(request.scene)
     capture = Capture.read(path, settings, progress)
     imported = _model_to_import(request, recorded)
@@ -78,6 +81,22 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         for stage in request.stages:
             runner.bring_up_to_date(stage)
         folder.update(**runner.provenance())
+
+
+def _check_depth_only(request: Request, settings: Settings, recorded: Manifest | None) -> None:
+    if not settings.build.depth_only:
+        if recorded and recorded.stages and recorded.settings.build.depth_only and not request.force:
+            raise SceneError(
+                f"{request.scene} holds no colour. Name a new folder, or pass --force to add it."
+            )
+        return
+    if request.stages[-1] != "build" or request.svraster:
+        raise SceneError(
+            "a depth-only scene has no photos to group or caption, and takes no SVRaster model. "
+            "Use `openvoxel build --depth-only`, then `openvoxel label`."
+        )
+    if recorded and not recorded.settings.build.depth_only and SceneFolder(request.scene).holds_work():
+        raise SceneError(f"{request.scene} was made with colour. Name a new folder for the depth-only scene.")
 
 
 def _recorded_capture(scene: Path) -> Path:
@@ -142,6 +161,7 @@ class _Runner:
             "capture_digest": self.capture.digest,
             "poses": self.capture.poses_folder(self.settings.capture),
             "svraster": self.imported,
+            "metres_per_unit": self.capture.metres_per_unit(self.settings),
         }
 
     @cached_property
@@ -176,6 +196,9 @@ class _Runner:
     def _build(self, wanted: str) -> dict[str, bytes]:
         if self.imported:
             model = self._import(Path(self.imported.path))
+        elif isinstance(self.capture.content, Surface):
+            model = voxelised(self.capture.content, self.settings.build)
+            self.loader.progress.note(f"Built {len(model):,} voxels of size {model.world_sizes()[0]:.3g}.")
         else:
             checkpoints = self.folder.checkpoints("build", wanted)
             model = build(

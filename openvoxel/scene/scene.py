@@ -1,4 +1,4 @@
-"""A finished scene: renders views and answers queries."""
+"""A finished scene: renders views, answers queries and gives labels."""
 
 from __future__ import annotations
 
@@ -36,9 +36,14 @@ from openvoxel.retrieval.search import Search, Sight
 from openvoxel.scene import results
 from openvoxel.scene.answers import Answer, Frame, Instance
 from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+from openvoxel.scene.labelling import Labeller
+from openvoxel.semantics.classes import checked_classes, checked_name
+from openvoxel.semantics.floor_map import FloorMap
+from openvoxel.semantics.goals import Goals, Robot, find_goals
+from openvoxel.semantics.labels import Labels
 from openvoxel.stages import Progress
 
-QUERY_SETTINGS = ("query.", "chat.", "models.chat", "prompts.")
+CHANGEABLE = ("query.", "label.", "chat.", "models.chat", "prompts.")
 VIEW_SIZE = 1024
 
 
@@ -55,14 +60,15 @@ class Scene:
         changes: Mapping[str, Any] | None = None,
         chat_url: str | None = None,
     ) -> None:
-        """``changes`` are to the settings of queries, and are not stored."""
+        """``changes`` are to the settings of queries and labels, and are not stored."""
         self._servers = Servers(chat_url)
         self._folder = SceneFolder(Path(path).absolute())
         self._device = choose_device(device)
-        self._models = models or ModelLibrary(Loader(self._device, progress or Progress()))
+        self._progress = progress or Progress()
+        self._models = models or ModelLibrary(Loader(self._device, self._progress))
         self.settings = self._folder.manifest.settings.changed(changes or {})
-        if fixed := [name for name in changes or () if not name.startswith(QUERY_SETTINGS)]:
-            raise SetupError(f"{fixed[0]} has no effect on a query. Give it to `openvoxel run`.")
+        if fixed := [name for name in changes or () if not name.startswith(CHANGEABLE)]:
+            raise SetupError(f"{fixed[0]} has no effect on a query or on labels. Give it to `openvoxel run`.")
 
     @property
     def path(self) -> Path:
@@ -85,13 +91,16 @@ class Scene:
     @property
     def held_out(self) -> list[str]:
         """The names of the photos that are at hand and that no stage has seen."""
-        return [view.name for view in self._views if view.held_out and view.photo_path.exists()]
+        views = [] if self.settings.build.depth_only else self._views
+        return [view.name for view in views if view.held_out and view.photo_path.exists()]
 
     def camera(self, view: str | Camera) -> Camera:
         return view if isinstance(view, Camera) else find_view(self._views, view).camera
 
     def photo(self, view: str) -> np.ndarray:
         """[H, W, 3] uint8 RGB, read from the capture."""
+        if self.settings.build.depth_only:
+            raise SceneError(f"{self.path} was built from depth alone, and has no photos.")
         found = find_view(self._views, view)
         if not found.photo_path.exists():
             raise CaptureError(
@@ -151,6 +160,45 @@ class Scene:
     def similarities(self, text: str) -> np.ndarray:
         """Each entry's score for ``text``, in the map's order."""
         return self._matcher.scores(checked_query(text))
+
+    def label(
+        self,
+        classes: str | Sequence[str],
+        *,
+        checkpoint: str | PathLike[str] | None = None,
+        metres_per_unit: float | None = None,
+        remember: bool = True,
+    ) -> Labels:
+        """The best of ``classes`` for each voxel. With ``remember``, the scene keeps them for ``goals``."""
+        return self.labeller(checkpoint, metres_per_unit).label(checked_classes(classes), remember=remember)
+
+    def goals(
+        self,
+        name: str,
+        *,
+        robot_radius: float = 0.2,
+        robot_height: float = 1.2,
+        min_area: float = 0.125,
+        metres_per_unit: float | None = None,
+    ) -> Goals:
+        """Where a robot can stop at the things of a class. Lengths are in metres."""
+        name, robot = checked_name(name), Robot(robot_radius, robot_height)
+        labeller = self.labeller(None, metres_per_unit)
+        scale = labeller.scale
+        floor_map = FloorMap.of(labeller.cloud, scale, robot.height)
+        return find_goals(name, labeller.points_of(name), floor_map, robot, min_area)
+
+    def labeller(self, checkpoint: str | PathLike[str] | None, metres_per_unit: float | None) -> Labeller:
+        weights = None if checkpoint is None else Path(checkpoint)
+        return Labeller(
+            self._folder,
+            self._rasterizer,
+            self.settings,
+            self._models,
+            self._progress,
+            weights,
+            metres_per_unit,
+        )
 
     def _find(self, text: str, hits: Hits | None, picture: np.ndarray | None, every: bool) -> Finding:
         settings = self.settings.query

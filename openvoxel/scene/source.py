@@ -12,9 +12,13 @@ import numpy as np
 
 from openvoxel.capture.images import file_digest
 from openvoxel.capture.layouts import Unposed, read_capture
+from openvoxel.capture.nerfstudio import MILLIMETRE
 from openvoxel.capture.placing import place
+from openvoxel.capture.rgbd import REPLICA_UNIT, TUM_UNIT
 from openvoxel.capture.sharpness import extract_sharp_frames, sharp_photos
+from openvoxel.capture.surfaces import Surface, is_surface, read_surface
 from openvoxel.capture.views import View
+from openvoxel.errors import CaptureError
 from openvoxel.scene import stored_views
 from openvoxel.scene.folder import ImportedModel, SceneWriter, fingerprint
 from openvoxel.settings import CaptureSettings, Settings
@@ -23,17 +27,24 @@ from openvoxel.voxels.svraster import model_files
 
 # Raise it when a change to the code should make `run` find poses again.
 POSES_REVISION = 1
+# Any other comes from a transforms.json whose world was rescaled.
+SENSOR_UNITS = {MILLIMETRE, REPLICA_UNIT, TUM_UNIT}
 
 
 @dataclass(frozen=True)
 class Capture:
     path: Path
-    content: list[View] | Unposed
+    content: list[View] | Unposed | Surface
     digest: str  # the same wherever the capture lies
 
     @classmethod
     def read(cls, path: Path, settings: Settings, progress: Progress) -> Capture:
         path = path.resolve()
+        if is_surface(path):
+            if not settings.build.depth_only:
+                raise CaptureError(f"{path} holds no photos. Use `openvoxel build --depth-only` on it.")
+            surface = read_surface(path)
+            return cls(path, surface, surface.digest().hex())
         content = read_capture(path, settings, progress)
         digest = hashlib.sha256()
         if isinstance(content, Unposed):
@@ -49,6 +60,15 @@ class Capture:
                     digest.update(_besides_its_camera(view))
         return cls(path, content, digest.hexdigest())
 
+    def metres_per_unit(self, settings: Settings) -> float | None:
+        """Known from glTF's definition, or where depth in its layout's own unit agrees with the poses."""
+        if isinstance(self.content, Surface):
+            return 1.0 if self.path.suffix.lower() == ".glb" else None
+        if isinstance(self.content, Unposed) or settings.build.depth_unit:
+            return None
+        units = {view.depth_unit for view in self.content if view.depth_path}
+        return 1.0 if units and units <= SENSOR_UNITS else None
+
     def poses_folder(self, settings: CaptureSettings) -> str | None:
         """Where in the scene the poses that we find are kept."""
         if not isinstance(self.content, Unposed):
@@ -56,6 +76,8 @@ class Capture:
         return f"poses-{fingerprint(POSES_REVISION, self.digest, settings.holdout, settings.max_photos)}"
 
     def views(self, folder: SceneWriter, settings: CaptureSettings, progress: Progress) -> list[View]:
+        if isinstance(self.content, Surface):
+            return []
         if not isinstance(self.content, Unposed):
             return self.content
         name = self.poses_folder(settings)

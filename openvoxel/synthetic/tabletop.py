@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from openvoxel.capture.images import encode_image
-from openvoxel.capture.nerfstudio import FILE_NAME, OPENGL_FROM_OPENCV
 from openvoxel.geometry.camera import Camera
+from openvoxel.synthetic.recording import File, frame_files, transforms_file, write_files
 from openvoxel.synthetic.shapes import Shot, cast
 from openvoxel.synthetic.things import TABLE_HEIGHT, Thing, floor, table, table_things
 
@@ -24,7 +24,6 @@ PLACES = [
     (0.0, 0.16),
     (0.36, 0.22),
 ]
-MILLIMETRES = 1000
 
 
 @dataclass(frozen=True)
@@ -59,34 +58,18 @@ class Tabletop:
         return cast([thing.parts for thing in self.things], camera)
 
     def write(self, folder: Path) -> None:
-        for name, content in self.files():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+        write_files(folder, self.files())
 
-    def files(self) -> Iterator[tuple[str, bytes]]:
-        """The capture in nerfstudio's layout, with ``queries.json``, as relative paths and contents."""
-        frames, queries = [], []
+    def files(self) -> Iterator[File]:
+        """The capture, with ``queries.json``."""
+        queries = []
         for name, camera in self.cameras.items():
             shot = self.shoot(camera)
-            yield f"images/{name}.png", encode_image((shot.color * 255).round().astype(np.uint8), "PNG")
-            yield (
-                f"depth/{name}.png",
-                encode_image((shot.depth * MILLIMETRES).round().astype(np.uint16), "PNG"),
-            )
-            frames.append(
-                {
-                    "file_path": f"images/{name}.png",
-                    "depth_file_path": f"depth/{name}.png",
-                    "transform_matrix": (camera.world_from_cam @ OPENGL_FROM_OPENCV).tolist(),
-                }
-            )
+            yield from frame_files(name, shot)
             for number, thing in enumerate(self.things[1:] if name in self.held_out else [], 2):
                 mask = f"masks/{name}_{number}.png"
                 yield mask, encode_image(shot.ids == number, "PNG")
                 queries.append({"text": thing.name, "kind": "name", "view": name, "mask": mask})
                 queries.append({"text": thing.description, "kind": "description", "view": name, "mask": mask})
-        transforms = {"fl_x": camera.fx, "fl_y": camera.fy, "cx": camera.cx, "cy": camera.cy}
-        size = {"w": camera.width, "h": camera.height}
-        lists = {"test_filenames": [f"images/{name}.png" for name in self.held_out], "frames": frames}
         yield "queries.json", json.dumps(queries, indent=1).encode()
-        yield FILE_NAME, json.dumps(transforms | size | lists, indent=1).encode()
+        yield transforms_file(self.cameras, self.held_out)

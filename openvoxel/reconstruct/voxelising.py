@@ -1,0 +1,79 @@
+"""A point cloud or a mesh to opaque grey voxels."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from openvoxel.capture.surfaces import Surface
+from openvoxel.errors import CaptureError
+from openvoxel.geometry.box import as_point
+from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.settings import BuildSettings
+from openvoxel.voxels.model import VoxelModel, VoxelSpace
+from openvoxel.voxels.octree import MAX_LEVEL, grid_points, paths_from_cells
+
+USUAL_VOXELS = 600_000
+# A voxel as wide as the circle around this many points is seldom left empty by chance.
+POINTS_AROUND = 12
+SURVEYED_POINTS = 20_000
+SAMPLES_A_VOXEL = 10
+SCENE_UNIT = 200  # in voxels
+OPTICAL_DEPTH = 40.0  # across a voxel
+
+
+def voxelised(surface: Surface, settings: BuildSettings) -> VoxelModel:
+    finite = np.isfinite(surface.points).all(axis=1)
+    points, triangles = (
+        surface.points[finite],
+        surface.points[surface.faces[finite[surface.faces].all(axis=1)]],
+    )
+    areas = np.linalg.norm(np.cross(*(triangles[:, 1:] - triangles[:, :1]).swapaxes(0, 1)), axis=1) / 2
+    area, spacing = (float(areas.sum()), 0.0) if areas.any() else _area_and_spacing(points)
+    size = settings.voxel_size or max(spacing, np.sqrt(area / min(USUAL_VOXELS, settings.max_voxels)))
+    if not size > 0:
+        raise CaptureError("the points lie in too few places to form a surface. Give a denser cloud.")
+    if area / size**2 > 1.01 * settings.max_voxels:
+        raise CaptureError(
+            f"voxels of size {size:g} would number more than {settings.max_voxels:,}. "
+            "Raise build.voxel_size or build.max_voxels."
+        )
+    if areas.any():
+        points = np.concatenate([points, _sampled(triangles, areas, round(SAMPLES_A_VOXEL * area / size**2))])
+
+    # Around the median, since a few far strays must not decide where the lattice lies.
+    middle = np.median(points, axis=0)
+    steps = np.floor((points - middle) / size)
+    inside = (np.abs(steps) < 2 ** (MAX_LEVEL - 1)).all(axis=1)
+    if inside.mean() < 0.99:
+        raise CaptureError(f"the points span more than {2**MAX_LEVEL:,} voxels. Raise build.voxel_size.")
+    cells = torch.from_numpy(steps[inside]).long()
+    lowest = cells.amin(dim=0)
+    level = max(1, int((cells - lowest).max()).bit_length())
+    paths = paths_from_cells(cells - lowest, torch.tensor([level])).unique()
+    levels = torch.full((len(paths),), level, dtype=torch.int8)
+    corners, rows = grid_points(paths, levels)
+    center = middle + size * (lowest.numpy() + 2 ** (level - 1))
+    space = VoxelSpace(
+        extent=2**level / SCENE_UNIT, world_from_scene=ScaleAndShift(size * SCENE_UNIT, as_point(center))
+    )
+    density = torch.full((len(corners),), OPTICAL_DEPTH * SCENE_UNIT / space.density_scale)
+    grey, no_harmonics = torch.zeros(len(paths), 3), torch.zeros(len(paths), 0, 3)
+    return VoxelModel(paths, levels, rows, density, grey, no_harmonics, space=space)
+
+
+def _area_and_spacing(points: np.ndarray) -> tuple[float, float]:
+    points = np.unique(points, axis=0)
+    if len(points) <= POINTS_AROUND:
+        return 0.0, 0.0
+    surveyed = points[:: -(-len(points) // SURVEYED_POINTS)]
+    radius = float(np.median(KDTree(points, balanced_tree=False).query(surveyed, [POINTS_AROUND + 1])[0]))
+    return len(points) / POINTS_AROUND * np.pi * radius**2, radius
+
+
+def _sampled(triangles: np.ndarray, areas: np.ndarray, count: int) -> np.ndarray:
+    random = np.random.default_rng(0)
+    chosen = np.searchsorted(areas.cumsum(), (np.arange(count) + 0.5) / count * areas.sum())
+    shares = random.dirichlet(np.ones(3), count)
+    return sum((shares[:, [n]] * triangles[chosen, n] for n in range(3)), start=np.zeros(3))

@@ -1,0 +1,168 @@
+"""Labels a scene folder's voxels with the backbone that the settings name, and keeps what took long."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from openvoxel.captioning.scene_map import SceneMap
+from openvoxel.capture.images import file_digest
+from openvoxel.errors import SceneError, SetupError
+from openvoxel.models.library import ModelLibrary
+from openvoxel.models.roles import TextEmbedder
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.relations.up import up_direction, up_without_cameras
+from openvoxel.scene import results
+from openvoxel.scene.folder import SCENE_MAP, FolderCheckpoints, SceneFolder, fingerprint, writing
+from openvoxel.semantics.backbone import Backbone
+from openvoxel.semantics.classes import with_rivals
+from openvoxel.semantics.cloud import Cloud
+from openvoxel.semantics.group_classes import object_classes
+from openvoxel.semantics.labels import Labels
+from openvoxel.semantics.networks import backbones, checkpoints
+from openvoxel.semantics.renderings import Renderings
+from openvoxel.semantics.utto import Utto
+from openvoxel.settings import Settings
+from openvoxel.stages import Checkpoints, Progress, load_value, save_value
+
+# Raise it when a change to the code outdates the features that scenes keep.
+REVISION = 1
+LATEST = "latest"
+SKETCH_POINTS = 30_000
+NETWORKS = ("openscene", "mosaic3d")
+
+
+@dataclass(frozen=True)
+class Labeller:
+    folder: SceneFolder
+    rasterizer: Rasterizer
+    settings: Settings
+    models: ModelLibrary
+    progress: Progress
+    checkpoint: Path | None = None  # a network's weights
+    metres_per_unit: float | None = None  # in place of what the capture says
+
+    def label(self, classes: Sequence[str], *, remember: bool) -> Labels:
+        """With ``remember``, these become the scene's labels."""
+        if (self.backbone in NETWORKS) != (self.checkpoint is not None):
+            raise SetupError(
+                "--checkpoint FILE goes with --backbone openscene or mosaic3d. Give both or neither."
+            )
+        labels = self.by_groups(classes) if self.backbone == "groups" else self._by_geometry(classes)
+        if remember:
+            with writing(self.folder.path) as folder:
+                arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
+                save_value(folder.store(self._latest_name), LATEST, labels.classes, arrays)
+        return labels
+
+    def points_of(self, name: str) -> np.ndarray:
+        """From the scene's labels if they have this class. Else it is set against theirs and the usual ones."""
+        labels = self.latest()
+        known = [other.casefold() for other in labels.classes] if labels else []
+        if labels and name.casefold() in known:
+            return labels.points[labels.labels == known.index(name.casefold())]
+        classes = with_rivals(name, known, self.models.text_embedder(self.settings.models.text_embedder))
+        self.progress.note(f"Labelling the scene as {', '.join(classes)}.")
+        labels = self.label(classes, remember=False)
+        return labels.points[labels.labels == 0]
+
+    def latest(self) -> Labels | None:
+        store = FolderCheckpoints(self.folder.path / self._latest_name)
+        with self.folder.parsing():
+            classes, arrays = load_value(store, LATEST, list[str]), store.load(LATEST)
+        if classes is None or arrays is None:
+            return None
+        return Labels(classes, self.rasterizer.model.world_centers(), arrays["labels"], arrays["uncertainty"])
+
+    @property
+    def backbone(self) -> str:
+        if self.settings.label.backbone != "auto":
+            return self.settings.label.backbone
+        return "renderings" if self.settings.build.depth_only else "groups"
+
+    @property
+    def scale(self) -> float:
+        """Metres for each unit of the world."""
+        scale = self.folder.manifest.metres_per_unit if self.metres_per_unit is None else self.metres_per_unit
+        if scale is None or not 1e-9 < scale < 1e9:
+            raise SceneError(
+                f"{self.folder.path} has no metric scale. Pass --metres-per-unit: 1 if its coordinates are in "
+                "metres, 0.001 for millimetres."
+            )
+        return scale
+
+    @cached_property
+    def cloud(self) -> Cloud:
+        cameras = [view.camera for view in results.load_views(self.folder) if not view.held_out]
+        up = self.settings.label.up or self.settings.caption.up
+        if up is None and self.folder.has("caption"):
+            up = self.folder.read_json("caption", SCENE_MAP, SceneMap).up
+        if up is not None:
+            direction = np.divide(up, np.linalg.norm(up))
+        elif cameras:
+            direction = up_direction(self.rasterizer, cameras)
+        else:
+            sketch = Cloud.of(self.rasterizer, [], np.array([0.0, 0, 1]), SKETCH_POINTS)
+            direction = up_without_cameras(sketch.points, sketch.normals)
+            shown = ",".join(f"{value + 0:g}" for value in direction.round(2))
+            self.progress.note(f"Up is taken to be {shown}. If it is not, pass --set label.up=X,Y,Z.")
+        return Cloud.of(self.rasterizer, cameras, direction, self.settings.label.max_points)
+
+    def by_groups(self, classes: Sequence[str]) -> Labels:
+        evidence, names = results.load_evidence(self.folder)
+        groups, centers = results.load_groups(self.folder, masks=False), self.rasterizer.model.world_centers()
+        embedders = (
+            self.models.image_embedder(names.image_embedder),
+            self.models.text_embedder(names.text_embedder),
+        )
+        best, doubt = object_classes(classes, evidence, groups.count, *embedders)
+        grouped, rows = groups.voxel_ids > 0, groups.voxel_ids - 1
+        labels = Labels(
+            list(classes), centers, best[rows], np.where(grouped, doubt[rows], 1).astype(np.float32)
+        )
+        known = Labels(labels.classes, centers[grouped], labels.labels[grouped], labels.uncertainty[grouped])
+        labels.labels[~grouped] = known.at(centers[~grouped]).labels
+        return labels
+
+    def utto(self, store: Checkpoints) -> Utto:
+        backbone, text_embedder = self._backbone_and_texts()
+        patch_embedder = cache(lambda: self.models.patch_embedder(self.settings.label.depth_model))
+        return Utto(self.cloud, backbone, text_embedder, patch_embedder, store, self.progress)
+
+    def _by_geometry(self, classes: Sequence[str]) -> Labels:
+        with writing(self.folder.path) as folder:
+            return self.utto(folder.only_store("features", self._inputs())).label(
+                classes, self.settings.label
+            )
+
+    def _backbone_and_texts(self) -> tuple[Backbone, TextEmbedder]:
+        own = self.settings.label
+        if self.checkpoint is None:
+            embedder = self.models.region_embedder(self.settings.models.image_embedder)
+            return Renderings(embedder, own.views), embedder
+        if self.backbone == "mosaic3d":
+            network = checkpoints.read_mosaic3d(self.checkpoint, self.rasterizer.device)
+            backbone = backbones.Mosaic3D(
+                network, self.scale, own.colour and not self.settings.build.depth_only
+            )
+            return backbone, self.models.open_clip_text(own.text_model or backbones.MOSAIC3D_TEXT_MODEL)
+        network = checkpoints.read_openscene(self.checkpoint, self.rasterizer.device)
+        name = own.text_model or backbones.OPENSCENE_TEXT_MODELS.get(len(network.final.bias))
+        if name is None:
+            raise SetupError(f"{self.checkpoint} is no published model. Name its CLIP in label.text_model.")
+        return backbones.OpenScene(network, self.scale), self.models.clip_text(name)
+
+    def _inputs(self) -> str:
+        own = self.settings.label.model_dump(include={"max_points", "views", "depth_model", "colour"})
+        if self.checkpoint and self.checkpoint.is_file():
+            own |= {"weights": file_digest(self.checkpoint).hex(), "scale": self.scale}
+        model = self.backbone, self.settings.models.image_embedder
+        return fingerprint(REVISION, self.folder.record("build").files, self.cloud.up.tolist(), model, own)
+
+    @property
+    def _latest_name(self) -> str:
+        return f"labels-{fingerprint(self.folder.record('build').files)}"

@@ -1,0 +1,1 @@
+"""OpenScene and Mosaic3D on one sparse convolution in plain torch."""

@@ -1,0 +1,92 @@
+"""UTTO: asks a backbone several times, trusts the points on which it agrees, and lets the graphs settle the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from openvoxel.errors import SetupError
+from openvoxel.models.roles import PatchEmbedder, TextEmbedder
+from openvoxel.semantics.backbone import SHARPNESS, Augmentation, Backbone, Features, augmentations
+from openvoxel.semantics.classes import prototypes
+from openvoxel.semantics.cloud import Cloud
+from openvoxel.semantics.depth_features import depth_features
+from openvoxel.semantics.graphs import Graph, geometric_graph, semantic_graph
+from openvoxel.semantics.labels import Labels
+from openvoxel.semantics.solver import minimise
+from openvoxel.settings import LabelSettings
+from openvoxel.stages import Checkpoints, Progress
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    distributions: np.ndarray  # [V, C] the mean of the predictions
+    agreement: np.ndarray  # [V] the share of them that vote for the most frequent class
+
+    @classmethod
+    def of(cls, predictions: Iterable[Features], prototypes: np.ndarray) -> Observation:
+        sums, votes = np.zeros((), np.float32), []
+        for features in predictions:
+            if features.basis.shape[1] != prototypes.shape[1]:
+                raise SetupError("the text model is not the one of this backbone. Check label.text_model.")
+            distributions = softmax(SHARPNESS * features.cosines(prototypes), axis=1)
+            sums = sums + distributions[features.rows]
+            votes.append(distributions.argmax(axis=1)[features.rows])
+        majority = np.max([np.sum([vote == other for other in votes], axis=0) for vote in votes], axis=0)
+        return cls(sums / len(votes), (majority / len(votes)).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Utto:
+    """For one cloud and backbone. What does not depend on the classes is kept in ``store``."""
+
+    cloud: Cloud
+    backbone: Backbone
+    text_embedder: TextEmbedder
+    patch_embedder: Callable[[], PatchEmbedder]
+    store: Checkpoints
+    progress: Progress
+
+    def label(self, classes: Sequence[str], settings: LabelSettings) -> Labels:
+        """For every voxel. Its uncertainty is the share of the predictions that were outvoted."""
+        settings = settings if settings.refine else settings.unrefined()
+        vectors = prototypes(classes, self.text_embedder, ensemble=settings.prompt_ensemble)
+        changes = self.progress.track(
+            "Looking at the geometry", augmentations(settings.rotations, settings.shifts)
+        )
+        seen = Observation.of(map(self._features, changes), vectors)
+        edges = csr_array((len(self.cloud),) * 2, dtype=np.float32)
+        if settings.geometric_weight:
+            edges += settings.geometric_weight * self._geometric_edges
+        if settings.semantic_weight:
+            edges += settings.semantic_weight * self._semantic_graph(settings.views).edges()
+        weights = seen.agreement.clip(min=settings.min_weight if settings.reliability else 1)
+        refined = minimise(seen.distributions, weights, edges, self.cloud.rasterizer.device)
+        best, rows = refined.argmax(axis=1), self.cloud.point_of_voxel
+        return Labels(
+            list(classes), self.cloud.rasterizer.model.world_centers(), best[rows], 1 - seen.agreement[rows]
+        )
+
+    def _features(self, augmentation: Augmentation) -> Features:
+        name = "features-" + "-".join(f"{value:.4f}" for value in (augmentation.turn, *augmentation.shift))
+        return Features(**self._kept(name, lambda: self.backbone.features(self.cloud, augmentation)))
+
+    @cached_property
+    def _geometric_edges(self) -> csr_array:
+        return geometric_graph(self.cloud.points, self.cloud.normals, self.cloud.neighbours).edges()
+
+    def _semantic_graph(self, views: int) -> Graph:
+        def make() -> Graph:
+            return semantic_graph(depth_features(self.cloud, self.patch_embedder(), views, self.progress))
+
+        return Graph(**self._kept("graph", make))
+
+    def _kept(self, name: str, make: Callable[[], Features | Graph]) -> dict[str, np.ndarray]:
+        if (arrays := self.store.load(name)) is None:
+            self.store.save(name, arrays := vars(make()))
+        return arrays

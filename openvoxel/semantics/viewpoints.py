@@ -1,0 +1,83 @@
+"""Chooses level cameras from which to render the bare geometry."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from openvoxel.capture.views import evenly_spaced
+from openvoxel.geometry.camera import Camera
+from openvoxel.semantics.backbone import Augmentation
+from openvoxel.semantics.cloud import Cloud, cells_of
+
+SIZE = 448
+FOCAL = 0.85 * SIZE
+SURVEY_SIZE = 48
+PLACES = 48
+HEADINGS = 7  # so that no usual turn repeats them
+PITCHES = np.radians([-38, -12])
+PATCH = 6  # in the points' spacing
+AMPLE_PIXELS = 6  # of a patch in the survey; more show no more of it
+REPEAT_VALUE = 0.25
+MIN_GAIN = 0.04  # of the first view's
+# In the scene's height: where an eye is, how far it keeps from surfaces, and how far a shift moves it.
+EYE = 0.62
+CLEARANCE = 0.12
+SHIFT = 0.1
+
+
+def viewpoints(cloud: Cloud, augmentation: Augmentation, limit: int) -> list[Camera]:
+    """Few that together see the most. Turning or shifting the scene is turning or shifting these."""
+    headings = augmentation.turn + 2 * np.pi * np.arange(HEADINGS) / HEADINGS
+    directions = [
+        np.array([np.cos(heading), np.sin(heading), np.tan(pitch)]) @ cloud.upright_from_world
+        for heading, pitch in product(headings, PITCHES)
+    ]
+    cameras = [
+        Camera.looking_at(eye, eye + cloud.spacing * direction, cloud.up, (SIZE, SIZE), FOCAL)
+        for eye, direction in product(_places(cloud, np.array(augmentation.shift)), directions)
+    ]
+    value = _survey(cloud, cameras)
+    worth, chosen = np.ones(value.shape[1]), list[int]()
+    enough = MIN_GAIN * (value @ worth).max()
+    while len(chosen) < limit:
+        gains = value @ worth
+        gains[chosen] = 0
+        if gains.max() <= enough:
+            break
+        chosen.append(int(gains.argmax()))
+        worth[value[[chosen[-1]]].indices] *= REPEAT_VALUE
+    return [cameras[index] for index in chosen]
+
+
+def _places(cloud: Cloud, shift: np.ndarray) -> np.ndarray:
+    """Near the capture's own cameras, which are known to face the surfaces, or else on a grid."""
+    low, high = np.quantile(cloud.points @ cloud.upright_from_world.T, [0.005, 0.995], axis=0)
+    height = max(high[2] - low[2], 0.05 * np.ptp([low, high], axis=0).max(), cloud.spacing)
+    if cloud.cameras:
+        places = np.array(
+            [cloud.cameras[index].position for index in evenly_spaced(len(cloud.cameras), PLACES)]
+        )
+        places += SHIFT * height * ((shift + 0.5) % 1 - 0.5) @ cloud.upright_from_world
+    else:
+        step = max(np.sqrt(np.prod((high - low)[:2] + height) / PLACES), cloud.spacing)
+        ticks = [np.arange(low[n] - height / 2 + step * shift[n], high[n] + height / 2, step) for n in (0, 1)]
+        eye = low[2] + height * (EYE + SHIFT * shift[2])
+        places = np.array([*product(*ticks, [eye])]) @ cloud.upright_from_world
+    clear = cloud.tree.query(places)[0] > CLEARANCE * height
+    return places[clear] if clear.any() else places
+
+
+def _survey(cloud: Cloud, cameras: list[Camera]) -> csr_array:
+    """[cameras, patches] how well each is seen."""
+    patches = cells_of((cloud.points - cloud.points.min(axis=0)) / (PATCH * cloud.spacing))
+    rows = []
+    for camera in cameras:
+        shown = cloud.shown(cloud.rasterizer.trace(camera.limited_to(SURVEY_SIZE)))
+        rows.append(patches[shown[shown >= 0]])
+    starts = np.cumsum([0, *map(len, rows)])
+    pixels = csr_array((np.ones(starts[-1]), np.concatenate(rows), starts), (len(rows), patches.max() + 1))
+    pixels.sum_duplicates()
+    return pixels.minimum(AMPLE_PIXELS)
