@@ -54,8 +54,7 @@ def main(benchmark: Benchmark, models: ModelLibrary | None = None) -> None:
         portable = options.portable_profile(profile, values)
         if show_photos and not load_profile(profile).changed(values).query.uses_chat:
             raise SetupError("--show-photos needs a chat model. Leave it out, or set query.method=chat.")
-        if not re.fullmatch(r"\w[\w.-]*", name):
-            raise SetupError(f"--name {name} is not a plain file name. Use letters, digits and hyphens.")
+        check_report_name(name)
         labelled, commit = read_scenes(benchmark, data.resolve(), scenes), current_commit()
         folder = out.absolute() / benchmark.name.lower()
         request = partial(Request, profile=portable, device=device, servers=servers)
@@ -92,18 +91,27 @@ def main(benchmark: Benchmark, models: ModelLibrary | None = None) -> None:
 
 def read_scenes(benchmark: Benchmark, data: Path, only: str | None) -> dict[str, LabelledScene]:
     """All labels are read first, so that a fault in one shows before hours of work."""
-    found = benchmark.find_scenes(data)
-    if not found:
-        raise CaptureError(
-            f"{data} holds no scene of {benchmark.name}. Give the folder with {benchmark.layout}."
-        )
-    names = list(found) if only is None else [name.strip() for name in only.split(",")]
-    if unknown := [name for name in names if name not in found]:
-        raise CaptureError(f"{data} has no scene {unknown[0]!r}. Choose from {', '.join(found)}.")
-    scenes = {name: benchmark.read_scene(found[name]) for name in names}
+    found = chosen_scenes(benchmark.find_scenes(data), data, only, benchmark.name, benchmark.layout)
+    scenes = {name: benchmark.read_scene(folder) for name, folder in found.items()}
     if bare := [name for name, scene in scenes.items() if not scene.items]:
         raise CaptureError(f"{found[bare[0]]} has no labels. Restore them, or choose others with --scenes.")
     return scenes
+
+
+def chosen_scenes(
+    found: dict[str, Path], data: Path, only: str | None, title: str, layout: str
+) -> dict[str, Path]:
+    if not found:
+        raise CaptureError(f"{data} holds no scene of {title}. Give the folder with {layout}.")
+    names = list(found) if only is None else [name.strip() for name in only.split(",")]
+    if unknown := [name for name in names if name not in found]:
+        raise CaptureError(f"{data} has no scene {unknown[0]!r}. Choose from {', '.join(found)}.")
+    return {name: found[name] for name in names}
+
+
+def check_report_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise SetupError(f"--name {name} is not a plain file name. Use letters, digits and hyphens.")
 
 
 def current_commit() -> str:

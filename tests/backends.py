@@ -19,6 +19,7 @@ from openvoxel.raster.reference import ReferenceBackend
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 COMPILED = [*instruction_sets(), "cuda_on_host", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
 ALL = ["reference", *COMPILED]
+DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
 
 
 @cache

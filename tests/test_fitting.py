@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from backends import needs_gpu
+from backends import DEVICES
 from doubles import Interrupted
 from textured import TABLETOP, around, photo, save, write_transforms
 
@@ -47,7 +47,7 @@ def errors(model, camera, moved=ScaleAndShift()):  # noqa: B008
     return np.mean(np.abs(ratio - 1) < 0.03), -10 * np.log10(error)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])])
+@pytest.mark.parametrize("device", DEVICES)
 def test_a_walk_around_through_a_distorting_lens(tmp_path, device):
     lens = Lens("SIMPLE_RADIAL", (-0.2,))
     model = fit(write_transforms(tmp_path, around(24, 192, lens=lens)), device=device)

@@ -1,6 +1,7 @@
 """The adapters against transformers' own ways of calling the models, and the whole program on real models."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -12,12 +13,14 @@ from transformers import AutoModel, AutoProcessor
 
 import openvoxel
 from openvoxel.errors import SetupError
+from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.models import loading
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.roles import Question
 from openvoxel.settings import ModelSettings
 from openvoxel.stages import Progress
+from openvoxel.synthetic.room import Room
 from openvoxel.synthetic.tabletop import Tabletop
 
 pytestmark = pytest.mark.models
@@ -132,3 +135,21 @@ def test_from_a_capture_to_answers(tmp_path):
     scene = openvoxel.run(tmp_path / "capture", tmp_path / "table.ovx")
     assert any("table" in entry.caption.split(",")[0] for entry in scene.objects)
     assert scene.query("a zebra").ids == []
+
+
+def test_a_room_from_depth_alone_to_a_goal(tmp_path):
+    room = Room.generate(seed=20, views=18, width=240)
+    room.write(tmp_path / "capture")
+    shutil.rmtree(tmp_path / "capture/images")
+    command = [sys.executable, "-m", "openvoxel", "build", "capture", "-s", "scene", "--depth-only"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    points, truth = room.labelled_points()
+
+    def mean_iou(**settings):
+        scene = openvoxel.open(tmp_path / "scene", settings={f"label.{k}": v for k, v in settings.items()})
+        return Confusion.of(truth, scene.label(room.classes).at(points).labels, len(room.classes)).mean_iou
+
+    assert max(65, mean_iou(refine=False)) < mean_iou(rotations=3, shifts=1)
+    [pose, *_] = openvoxel.open(tmp_path / "scene").goals("bed").poses
+    [bed] = [thing for thing in room.things if thing.name == "bed"]
+    assert bed.distance_from(np.array(pose.position[:2])) == pytest.approx(0.3, abs=0.08)

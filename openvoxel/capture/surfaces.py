@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from openvoxel.errors import CaptureError
 
 SUFFIXES = (".ply", ".obj", ".glb", ".stl", ".off", ".xyz")
 MAX_BYTES = 4 << 30
+_AS_IT_IS: dict[str, Any] = {
+    "skip_materials": True,
+    "process": False,
+    "maintain_order": True,
+    "fix_texture": False,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +44,7 @@ def read_surface(path: Path) -> Surface:
     try:
         with path.open("rb") as file:
             # An empty resolver, so that the file cannot lead to others.
-            options = {"skip_materials": True, "process": False, "maintain_order": True, "fix_texture": False}
-            pieces = trimesh.load_scene(file, path.suffix[1:].lower(), resolver={}, **options).dump()
+            pieces = trimesh.load_scene(file, path.suffix[1:].lower(), resolver={}, **_AS_IT_IS).dump()
     except Exception as error:  # trimesh passes on whatever its parsers meet
         raise CaptureError(f"{path} cannot be read ({error}). Export it again.") from error
     points, faces = [np.zeros((0, 3))], [np.zeros((0, 3), np.int64)]

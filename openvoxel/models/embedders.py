@@ -56,7 +56,7 @@ class Siglip:
 
     @torch.inference_mode()
     def embed_regions(self, picture: np.ndarray, regions: np.ndarray) -> np.ndarray:
-        """One pass over the picture. The pooling head then takes each region's patches, and not its own pick."""
+        """One pass over the picture. The pooling head is then given each region's mean patch."""
         model, processor = self._vision
         pixels = processor(
             images=picture, input_data_format="channels_last", return_tensors="pt"

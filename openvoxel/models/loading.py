@@ -57,7 +57,7 @@ class Loader:
     def model(
         self, kind: Any, name: str, dtype: torch.dtype | None = None, *, safetensors: bool = True
     ) -> Any:
-        """Without ``safetensors``, an older model's torch file will do; transformers reads only its tensors."""
+        """Without ``safetensors``, an older model's torch file will do, of which only tensors are read."""
         options = {"dtype": dtype or choose_dtype(self.device), "use_safetensors": safetensors or None}
         return self._whole(kind, name, **options).to(self.device)
 

@@ -46,13 +46,15 @@ class Labeller:
     checkpoint: Path | None = None  # a network's weights
     metres_per_unit: float | None = None  # in place of what the capture says
 
-    def label(self, classes: Sequence[str], *, remember: bool) -> Labels:
-        """With ``remember``, these become the scene's labels."""
+    def __post_init__(self) -> None:
         if (self.backbone in NETWORKS) != (self.checkpoint is not None):
             raise SetupError(
                 "--checkpoint FILE goes with --backbone openscene or mosaic3d. Give both or neither."
             )
-        labels = self.by_groups(classes) if self.backbone == "groups" else self._by_geometry(classes)
+
+    def label(self, classes: Sequence[str], *, remember: bool) -> Labels:
+        """With ``remember``, these become the scene's labels."""
+        labels = self._by_groups(classes) if self.backbone == "groups" else self._by_geometry(classes)
         if remember:
             with writing(self.folder.path) as folder:
                 arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
@@ -60,7 +62,7 @@ class Labeller:
         return labels
 
     def points_of(self, name: str) -> np.ndarray:
-        """From the scene's labels if they have this class. Else it is set against theirs and the usual ones."""
+        """From the scene's labels if they have this class. Else it competes with theirs and usual ones."""
         labels = self.latest()
         known = [other.casefold() for other in labels.classes] if labels else []
         if labels and name.casefold() in known:
@@ -90,8 +92,8 @@ class Labeller:
         scale = self.folder.manifest.metres_per_unit if self.metres_per_unit is None else self.metres_per_unit
         if scale is None or not 1e-9 < scale < 1e9:
             raise SceneError(
-                f"{self.folder.path} has no metric scale. Pass --metres-per-unit: 1 if its coordinates are in "
-                "metres, 0.001 for millimetres."
+                f"{self.folder.path} has no metric scale. Pass --metres-per-unit: 1 if its coordinates "
+                "are in metres, 0.001 for millimetres."
             )
         return scale
 
@@ -112,7 +114,7 @@ class Labeller:
             self.progress.note(f"Up is taken to be {shown}. If it is not, pass --set label.up=X,Y,Z.")
         return Cloud.of(self.rasterizer, cameras, direction, self.settings.label.max_points)
 
-    def by_groups(self, classes: Sequence[str]) -> Labels:
+    def _by_groups(self, classes: Sequence[str]) -> Labels:
         evidence, names = results.load_evidence(self.folder)
         groups, centers = results.load_groups(self.folder, masks=False), self.rasterizer.model.world_centers()
         embedders = (

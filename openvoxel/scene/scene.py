@@ -39,7 +39,7 @@ from openvoxel.scene.folder import SCENE_MAP, SceneFolder
 from openvoxel.scene.labelling import Labeller
 from openvoxel.semantics.classes import checked_classes, checked_name
 from openvoxel.semantics.floor_map import FloorMap
-from openvoxel.semantics.goals import Goals, Robot, find_goals
+from openvoxel.semantics.goals import MIN_AREA, Goals, Robot, find_goals
 from openvoxel.semantics.labels import Labels
 from openvoxel.stages import Progress
 
@@ -176,9 +176,9 @@ class Scene:
         self,
         name: str,
         *,
-        robot_radius: float = 0.2,
-        robot_height: float = 1.2,
-        min_area: float = 0.125,
+        robot_radius: float = Robot.radius,
+        robot_height: float = Robot.height,
+        min_area: float = MIN_AREA,
         metres_per_unit: float | None = None,
     ) -> Goals:
         """Where a robot can stop at the things of a class. Lengths are in metres."""

@@ -9,7 +9,6 @@ from scipy import ndimage
 
 from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Point, as_point
-from openvoxel.semantics.cloud import cells_of
 from openvoxel.semantics.floor_map import FLOOR_BAND, FloorMap
 
 # All in metres.
@@ -18,6 +17,7 @@ LEEWAY = 0.3  # how much farther a pose may lie where there is no room at the st
 GAP = 0.1  # across which two patches are one region
 PATCH = 0.05  # the side of the squares in which a surface is counted
 SIGHT_STEPS = 32
+MIN_AREA = 0.125  # square metres: the paper's 313 vertices, were they 2 cm apart
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,7 @@ def find_goals(name: str, points: np.ndarray, floor_map: FloorMap, robot: Robot,
     points, covered = points[inside], floor_map.covered_by(points)
     reach = max(1, round(GAP / floor_map.resolution))
     pieces, count = ndimage.label(ndimage.maximum_filter(covered, reach), np.ones((3, 3)))
-    patches = (
-        np.unique(cells_of((points - points.min(axis=0)) / PATCH), return_index=True)[1] if count else []
-    )
+    patches = np.unique(np.floor(points / PATCH), axis=0, return_index=True)[1]
     areas = np.bincount(pieces[tuple(cells)][patches], minlength=count + 1) * PATCH**2
     goals, regions = [], np.zeros(covered.shape, np.int32)
     for piece in np.argsort(-areas, kind="stable")[: np.count_nonzero(areas >= max(min_area, PATCH**2))]:

@@ -45,7 +45,7 @@ def minimise(
 
 
 def _conjugate_gradients(coupling: Tensor, wanted: Tensor, tolerance: float) -> Tensor:
-    """Solves (I - coupling) X = wanted. The columns share their steps, so each sum is one pass over memory."""
+    """Solves (I - coupling) X = wanted. The columns share their steps, which makes each sum one call."""
     solution, residual, direction = torch.zeros_like(wanted), wanted.clone(), wanted.clone()
     product = torch.empty_like(wanted)
     squares = _dot(residual, residual)

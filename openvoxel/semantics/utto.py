@@ -1,4 +1,4 @@
-"""UTTO: asks a backbone several times, trusts the points on which it agrees, and lets the graphs settle the rest."""
+"""UTTO: asks a backbone several times, trusts it where it agrees, and lets two graphs settle the rest."""
 
 from __future__ import annotations
 

@@ -93,16 +93,11 @@ class Room:
         )
 
 
-def footprints(thing: Thing) -> np.ndarray:
-    """[parts, 2, 2] the lowest and the highest x and y of each part."""
+def _bounds(thing: Thing) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest x and y."""
     reach = np.array([np.abs(part.rotation) @ part.radii for part in thing.parts])[:, :2]
     centers = np.array([part.center for part in thing.parts])[:, :2]
-    return np.stack([centers - reach, centers + reach], axis=1)
-
-
-def _bounds(thing: Thing) -> tuple[np.ndarray, np.ndarray]:
-    corners = footprints(thing)
-    return corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)
+    return (centers - reach).min(axis=0), (centers + reach).max(axis=0)
 
 
 def _shell(halves: np.ndarray) -> list[Thing]:

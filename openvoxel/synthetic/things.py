@@ -26,6 +26,20 @@ class Thing:
         ]
         return replace(self, parts=parts)
 
+    def distance_from(self, place: np.ndarray, above: float = -np.inf, below: float = np.inf) -> float:
+        """Seen from above, from x and y to its upright parts that reach between these heights."""
+        distances = [np.inf]
+        for part in self.parts:
+            if part.center[2] + part.radii[2] > above and part.center[2] - part.radii[2] < below:
+                offset = np.abs((place - part.center[:2]) @ part.rotation[:2, :2])
+                beyond = (
+                    offset - part.radii[:2]
+                    if part.shape is box
+                    else [np.hypot(*offset) - min(part.radii[:2])]
+                )
+                distances.append(float(np.linalg.norm(np.clip(beyond, 0, None))))
+        return min(distances)
+
 
 def _turn(axes: str, degrees: float | list[float]) -> np.ndarray:
     return Rotation.from_euler(axes, degrees, degrees=True).as_matrix()

@@ -1,4 +1,4 @@
-"""Sparse 3D convolution by gather, multiply and scatter. Kernels are [x, y, z, in, out] and are not flipped."""
+"""Sparse 3D convolution by gather, multiply and scatter. Kernels are [x, y, z, in, out], not flipped."""
 
 from __future__ import annotations
 

@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from meshes import CRATE, PEBBLE, QUICK, SMALL_CRATE, cloud_of, floor, within, yard
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from openvoxel.errors import SceneError
+from openvoxel.semantics.floor_map import FloorMap
+from openvoxel.semantics.goals import MIN_AREA, Robot, find_goals
+
+
+def goals_at(mesh, *boxes, robot=Robot(), turn=np.eye(3), scale=1.0, up=(0, 0, 1)):  # noqa: B008
+    mesh.vertices = mesh.vertices @ turn.T * scale + 50 * scale
+    cloud = cloud_of(mesh, 0.02 * scale, turn @ up / np.linalg.norm(up))
+    points = cloud.rasterizer.model.world_centers()
+    own = points[within((points / scale - 50) @ turn, *boxes)]
+    goals = find_goals("crate", own, FloorMap.of(cloud, 1 / scale, robot.height), robot, MIN_AREA)
+    return [
+        goal.pose and ((np.array(goal.pose.position) / scale - 50) @ turn, goal.pose.heading @ turn)
+        for goal in goals.goals
+    ]
+
+
+def towards(box, place):
+    return (np.clip(place, *box) - place)[:2]
+
+
+@pytest.mark.parametrize(
+    "world",
+    [{}, {"turn": Rotation.from_euler("xyz", [70, -30, 140], degrees=True).as_matrix(), "scale": 1000.0}],
+)
+def test_a_pose_30_cm_from_each_large_region_and_facing_it(world):
+    # Up is given a degree wrong, which over this floor is more than its band.
+    poses = goals_at(yard(), CRATE, SMALL_CRATE, PEBBLE, up=(0.02, 0.01, 1), **world)
+    for box, (place, heading) in zip((CRATE, SMALL_CRATE), poses, strict=True):
+        gap = towards(box, place)
+        assert np.linalg.norm(gap) == pytest.approx(0.3, abs=0.035) and abs(place[2]) < 0.025
+        assert heading[:2] @ gap / np.linalg.norm(gap) > 0.97
+
+
+def test_only_on_floor_that_was_seen():
+    [(place, _)] = goals_at(yard(CRATE, ground=floor((0.5, -2), (1.5, 0.9))), CRATE)
+    assert place[1] == pytest.approx(-0.1, abs=0.035)
+    assert goals_at(yard(CRATE, ground=floor((0.4, -0.1), (1.6, 1.1))), CRATE) == [None]
+
+
+def test_the_robot_must_fit_and_may_pass_under_what_is_higher():
+    strip, shelf = floor((0.7, -2), (1.3, 0.8)), ((0, -1.5, 0.5), (2, 0.1, 0.55))
+    assert goals_at(yard(CRATE, ground=strip), CRATE, robot=Robot(radius=0.35)) == [None]
+    assert goals_at(yard(CRATE, shelf, ground=strip), CRATE) == [None]
+    assert goals_at(yard(CRATE, shelf, ground=strip), CRATE, robot=Robot(height=0.4)) != [None]
+
+
+def test_a_wide_robot_stops_as_near_as_it_can():
+    [(place, _)] = goals_at(yard(CRATE), CRATE, robot=Robot(radius=0.5))
+    assert 0.5 <= np.linalg.norm(towards(CRATE, place)) < 0.57
+
+
+def test_not_from_behind_a_wall():
+    wall = ((0, 0.02, 0), (2, 0.05, 1))
+    assert goals_at(yard(CRATE, wall, ground=floor((0, -2), (2, 0))), CRATE) == [None]
+
+
+def test_a_wrong_scale_is_named():
+    for scale in (0.001, 1000):
+        with pytest.raises(SceneError, match="--metres-per-unit"):
+            FloorMap.of(cloud_of(yard()), scale, 1.2)
+
+
+def test_the_command_and_its_map_as_ros_reads_it(cli):
+    yard().apply_scale(100).apply_translation([0, 300, 70]).export("yard.ply")
+    cli("build yard.ply -s scene --depth-only --set build.voxel_size=2")
+    assert "--metres-per-unit" in cli("goal upright -s scene")[2]
+    cli(f"label -s scene --classes level,upright {QUICK}")
+    status, out, err = cli("goal Upright -s scene --metres-per-unit 0.01 --out maps --json")
+    document, description = json.loads(out), yaml.safe_load(Path("maps/map.yaml").read_text())
+    assert (
+        status == 0 and "Labelling" not in err and document == json.loads(Path("maps/goals.json").read_text())
+    )
+    assert Path("maps/map.pgm").read_bytes().startswith(b"P5") and Image.open("maps/goals.png").mode == "RGB"
+
+    def state(world):
+        x, y, z, _ = np.array(description["map_from_world"]) @ [*world, 1]
+        assert abs(z) < 0.03
+        column, row = (np.subtract([x, y], description["origin"][:2]) // description["resolution"]).astype(
+            int
+        )
+        darkness = 1 - np.asarray(Image.open(Path("maps", description["image"])))[-1 - row, column] / 255
+        return ("free", "unknown", "occupied")[
+            int(darkness >= description["free_thresh"]) + int(darkness > description["occupied_thresh"])
+        ]
+
+    assert [state([100, y, 70]) for y in (350, 250, 550)] == ["occupied", "free", "unknown"]
+    pose = document["goals"][0]["pose"]
+    assert state(pose["position"]) == "free"
+    assert np.linalg.norm(towards(CRATE, np.subtract(pose["position"], [0, 300, 70]) / 100)) < 0.36
+    assert np.allclose(
+        np.array(document["map_from_world"])[:2] @ [*pose["position"], 1], [pose["x"], pose["y"]]
+    )
+
+    assert cli("goal upright -s scene --metres-per-unit 0.01 --min-area 50 --out maps")[0] == 1
+    Path("maps/goals.json").unlink()
+    assert "exists" in cli("goal upright -s scene --metres-per-unit 0.01 --out maps")[2]
+
+
+def test_it_labels_what_it_needs_and_takes_the_scale_from_the_sensor(cli, own_scene):
+    status, out, err = cli("goal 'brown table' -s scene --json")
+    assert "Labelling the scene as brown table, wall" in err and status in (0, 1)
+    assert json.loads(out)["goals"][0]["center"] == pytest.approx([0, 0], abs=0.1)
