@@ -109,6 +109,23 @@ class ColourDescriber:
         ]
 
 
+class FacingEmbedder:
+    """Tells level surfaces, which a shaded rendering tints green, from upright ones."""
+
+    def embed_texts(self, texts):
+        vectors = np.array([["level" in text, "upright" in text, 1e-3] for text in texts], np.float32)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+    def embed_regions(self, picture, regions):
+        colours = [picture[regions == number].mean(axis=0) for number in range(1, regions.max() + 1)]
+        return self.embed_texts(
+            ["level" if green > 1.1 * max(r, b) else "upright" for r, green, b in colours]
+        )
+
+    def embed_patches(self, picture):
+        return cv2.resize(picture, (16, 16)).astype(np.float32)
+
+
 class Models:
     def __init__(self, segmenter=None, describer=None):
         self.the_segmenter, self.the_describer, self.asked_for = segmenter, describer or ColourDescriber(), []
@@ -124,3 +141,8 @@ class Models:
         return ColourEmbedder()
 
     text_embedder = image_embedder
+
+    def region_embedder(self, name):
+        return FacingEmbedder()
+
+    patch_embedder = region_embedder

@@ -151,7 +151,13 @@ def describe_anything(heard):
 
 
 class ServedModels(Models):
-    """The stand-ins, but the real adapters for a chat model."""
+    """The stand-ins, but the real adapters for a chat model and the networks' texts."""
+
+    def clip_text(self, name):
+        return ModelLibrary(Loader(torch.device("cpu"), Progress())).clip_text(name)
+
+    def open_clip_text(self, name):
+        return ModelLibrary(Loader(torch.device("cpu"), Progress())).open_clip_text(name)
 
     def chat(self, name, settings, url):
         return ModelLibrary(Loader(torch.device("cpu"), Progress())).chat(name, settings, url)

@@ -34,7 +34,7 @@ def stored(scene):
     return {
         path.relative_to(scene): path.read_bytes()
         for path in Path(scene).glob("*/*")
-        if path.name != "effort.json"
+        if path.is_file() and path.name != "effort.json"
     }
 
 

@@ -123,7 +123,7 @@ def test_the_networks_get_metres_with_z_up_and_the_right_inputs(tmp_path):
         (backbones.Mosaic3D(spy, 0.001, colour=False), [0, 0, 0]),
         (backbones.Mosaic3D(spy, 0.001, colour=True), [1, -1, 0]),
     ):
-        for turn, sides in ((0, [250, 200, 35]), (np.pi / 2, [200, 250, 35])):
+        for turn, sides in ((np.pi / 2, [250, 200, 35]), (0, [200, 250, 35])):
             assert len(backbone.features(cloud, Augmentation(turn)).rows) == len(cloud)
             assert spy.sides == pytest.approx(sides, abs=2) and spy.inputs == pytest.approx(inputs, abs=1e-4)
 

@@ -1,5 +1,6 @@
 """The four scan layouts, written as their makers do, must put the table where it is."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -102,6 +103,21 @@ def test_both_cameras_are_where_they_were(tmp_path, write):
     truth = TABLETOP.shoot(depth.camera).depth
     assert np.quantile(np.abs(depth.values - truth)[depth.values > 0], 0.95) < 0.004
     assert np.mean((depth.values > 0) == (truth > 0)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("write", "colour"),
+    [(scannet, "color/*"), (replica, "results/*.jpg"), (seven_scenes, "*/*.color.png"), (tum, "rgb*")],
+)
+def test_depth_alone_needs_no_photo_and_gives_the_same_depth(tmp_path, write, colour):
+    write(tmp_path)
+    wanted = [view.depth() for view in read_capture(tmp_path, Settings(), Notes())]
+    for path in tmp_path.glob(colour):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    views = read_capture(tmp_path, Settings().changed({"build.depth_only": True}), Notes())
+    assert [view.held_out for view in views] == [False, False, write is seven_scenes]
+    for view, depth in zip(views, wanted, strict=True):
+        assert np.array_equal(view.depth().points(), depth.points())
 
 
 @pytest.mark.parametrize("word", ["-inf", "-1.#INF"])

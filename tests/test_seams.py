@@ -9,7 +9,7 @@ from doubles import TrueMasks, TrueSegmenter
 
 from openvoxel.geometry.camera import Camera
 from openvoxel.grouping.neighbours import nearest_voxels
-from openvoxel.grouping.seams import Borders, with_legs, without_foreign_pieces
+from openvoxel.grouping.seams import Borders, with_legs_and_edges, without_foreign_pieces
 from openvoxel.grouping.stage import group
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
@@ -75,11 +75,20 @@ def test_a_patch_that_no_view_measured_is_closed_at_the_right_height(tabletop, v
         ((12, 12, 0), (16, 16, 25), BROWN, False),  # stands under it
         ((12, 12, 30), (15, 40, 50), BROWN, False),  # the back of a chair
         ((80, 12, 0), (84, 16, 50), BROWN, False),
+        ((10, 9, 45), (70, 10, 50), SHADED_BROWN, True),  # its edge
+        ((10, 9, 45), (70, 10, 50), BLUE, False),
+        ((20, 20, 52), (50, 23, 55), BROWN, False),  # a stick on it
     ],
 )
-def test_only_a_leg_joins_the_top_over_it(low, high, colour, joined):
+def test_only_a_leg_or_an_edge_joins_the_top_over_it(low, high, colour, joined):
     model, ids = blocks((1, (10, 10, 50), (70, 60, 52), BROWN), (2, low, high, colour))
-    assert with_legs(model, ids, np.array([0, 0.4, 0.92])).tolist() == [0, 1, 1 if joined else 2]
+    assert with_legs_and_edges(model, ids, np.array([0, 0.4, 0.92])).tolist() == [0, 1, 1 if joined else 2]
+
+
+def test_two_lumps_in_line_are_no_edge():
+    lumps = [(2, (x, 7, 44), (x + 5, 10, 50), BROWN) for x in (10, 65)]
+    model, ids = blocks((1, (10, 10, 50), (70, 60, 52), BROWN), *lumps)
+    assert with_legs_and_edges(model, ids, np.array([0, 0, 1])).tolist() == [0, 1, 2]
 
 
 def test_a_far_piece_leaves_its_group_only_if_it_looks_unlike_it():

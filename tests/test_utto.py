@@ -8,10 +8,12 @@ from scipy.spatial import KDTree
 
 from openvoxel.semantics.backbone import Augmentation, Features, augmentations
 from openvoxel.semantics.classes import prototypes
+from openvoxel.semantics.depth_features import depth_features
 from openvoxel.semantics.graphs import SEMANTIC_NEIGHBOURS, Graph, geometric_graph, semantic_graph
 from openvoxel.semantics.segments import segments
 from openvoxel.semantics.solver import minimise
 from openvoxel.semantics.utto import Observation, Utto
+from openvoxel.semantics.viewpoints import viewpoints
 from openvoxel.settings import LabelSettings, built_in_prompt
 from openvoxel.stages import MemoryCheckpoints, Progress
 
@@ -98,6 +100,20 @@ def test_each_face_is_a_segment(cloud):
     assert len(set(segment[top])) == len(set(segment[ground])) == 1 and segment[top][0] != segment[ground][0]
 
 
+def test_patch_features_reach_the_points_that_their_pixels_show(cloud):
+    cameras = iter(viewpoints(cloud, Augmentation(), 4))
+
+    class ByKind:
+        def embed_patches(self, picture):
+            hits = cloud.rasterizer.trace(next(cameras))
+            assert np.array_equal(picture.any(axis=2), hits.solid)
+            return np.eye(2, dtype=np.float32)[1 * (hits.solid.numpy() & (hits.points()[..., 2] > 0.3))]
+
+    features, heights = depth_features(cloud, ByKind(), 4, Progress())[:, -1], cloud.points[:, 2]
+    high, low = (np.sign(features[rows & (features != 0)]) for rows in (heights > 0.35, heights < 0.25))
+    assert len(high) > 100 and abs(high.mean() - low.mean()) == 2
+
+
 class Unsteady:
     """Right on the floor. On the crate it is wrong in four of ten points, and in other ones each time."""
 
@@ -111,6 +127,10 @@ class Unsteady:
 
 def test_each_part_of_the_refinement_gains_and_nothing_is_computed_twice(cloud):
     utto = Utto(cloud, Unsteady(), FacingEmbedder(), FacingEmbedder, MemoryCheckpoints(), Progress())
+    looks = (
+        np.random.default_rng(0).normal(0, 0.01, (len(cloud), 4)) + np.eye(4)[1 * (cloud.points[:, 2] > 0.04)]
+    )
+    utto.store.save("graph", vars(semantic_graph(looks)))
 
     def right_on_crate(**settings):
         labels = utto.label(["level", "upright"], LabelSettings(views=6, **settings))

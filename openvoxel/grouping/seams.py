@@ -1,8 +1,9 @@
-"""Mends what masks leave open: far pieces that a group picked up, surfaces seen piecemeal, and legs."""
+"""Mends what masks leave open: far pieces that a group picked up, surfaces seen piecemeal, legs and edges."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +19,7 @@ SLENDER = 2.5  # a leg's length over its width
 UPRIGHT = 0.6  # the cosine between a leg and the cameras' rough up
 HIDDEN = 0.4  # of its length, between a leg's end and what it carries
 BROAD = 3.0  # in widths of the leg, both ways
-LEG_HUE = 0.15  # between the colours' directions; a leg stands in shade, so lightness says nothing
+SAME_HUE = 0.15  # between the colours' directions; a leg stands in shade, so lightness says nothing
 SAMPLES = 500_000
 
 
@@ -63,28 +64,70 @@ class Borders:
         return (outlined <= OUTLINED_SHARE * pixels)[1:, 1:]
 
 
-def with_legs(model: VoxelModel, ids: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """For each id, the broad group of its hue that it stands under as a leg, or else itself.
+def with_legs_and_edges(model: VoxelModel, ids: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """For each id, the broad top of its hue whose leg or edge it is, or else itself.
 
-    SAM 2 outlines a leg alone, and the top that it carries hides the joint. Ids run from the largest group.
+    SAM 2 outlines these alone, and a top hides its legs' joints. Ids run from the largest group.
     """
     centers, rows = model.centers().cpu().numpy(), rows_by_id(ids, int(ids.max()))
     stride = -(-len(ids) // SAMPLES)
     heads, sampled, sampled_ids = np.arange(len(rows)), centers[::stride], ids[::stride]
-    for leg, own in enumerate(rows[2:], 2):
-        middle = centers[own].mean(axis=0)
-        variances, axes = np.linalg.eigh(np.cov(centers[own].T, bias=True))
-        axes[:, 2] *= np.sign(axes[:, 2] @ up)
-        width, length = np.sqrt(12 * variances[1:].clip(min=0))
-        if length <= SLENDER * width or axes[:, 2] @ up < UPRIGHT:
+    for id_, own in enumerate(rows[2:], 2):
+        rod = _Rod.of(centers[own], up)
+        # Two lumps far apart have a rod's extents too.
+        if rod.length <= SLENDER * rod.width or not rod.is_spanned(
+            (centers[own] - rod.middle) @ rod.axes[:, 2]
+        ):
             continue
-        local = (sampled - middle) @ axes
-        over = (np.hypot(*local[:, :2].T) < width) & (np.abs(local[:, 2] / length - 0.5) < HIDDEN)
-        for other in np.unique(sampled_ids[over & (sampled_ids > 0) & (sampled_ids < leg)]).tolist():
-            top = local[sampled_ids == other]
-            broad = 12 * np.linalg.eigvalsh(np.cov(top[:, :2].T, bias=True))[0] > (BROAD * width) ** 2
-            alike = np.linalg.norm(colours.hue(model, own) - colours.hue(model, rows[other])) < LEG_HUE
-            if broad and alike and np.quantile(top[:, 2], 0.25) > length / 4:
-                heads[leg] = heads[other]
+        local = (sampled - rod.middle) @ rod.axes
+        near = (np.hypot(*local[:, :2].T) < rod.width) & (np.abs(local[:, 2]) < (0.5 + HIDDEN) * rod.length)
+        for other in np.unique(sampled_ids[near & (sampled_ids > 0) & (sampled_ids < id_)]).tolist():
+            top, by_it = local[sampled_ids == other], local[near & (sampled_ids == other), 2]
+            fits = rod.carries(top, by_it) if rod.up[2] >= UPRIGHT else rod.borders(top, by_it)
+            if fits and np.linalg.norm(colours.hue(model, own) - colours.hue(model, rows[other])) < SAME_HUE:
+                heads[id_] = heads[other]
                 break
     return heads
+
+
+@dataclass(frozen=True)
+class _Rod:
+    """A group in a frame of its own, whose z runs along it and upwards."""
+
+    middle: np.ndarray
+    axes: np.ndarray
+    up: np.ndarray  # in that frame
+    width: float
+    length: float
+
+    @classmethod
+    def of(cls, points: np.ndarray, up: np.ndarray) -> _Rod:
+        sides, axes = _extents(points)
+        axes = axes * np.copysign(1, up @ axes)
+        return cls(points.mean(axis=0), axes, up @ axes, sides[1], sides[2])
+
+    def is_spanned(self, along: np.ndarray) -> bool:
+        return bool(
+            np.histogram(along, 10, (-self.length / 2, self.length / 2))[0].astype(bool).mean() >= 0.8
+        )
+
+    def carries(self, top: np.ndarray, by_it: np.ndarray) -> bool:
+        """``top`` [P, 3] is another group, and ``by_it`` the z of those of its points that are near."""
+        reaches = by_it.max() > (0.5 - HIDDEN) * self.length
+        broad = _extents(top[:, :2])[0][0] > BROAD * self.width
+        return bool(reaches and broad and np.quantile(top[:, 2], 0.25) > self.length / 4)
+
+    def borders(self, top: np.ndarray, by_it: np.ndarray) -> bool:
+        """It runs along the top, just below. What lies on a top is above it."""
+        sides, axes = _extents(top)
+        level = axes[:, 0] @ self.up
+        below = np.median(top @ axes[:, 0]) * np.sign(level) > 0
+        return bool(
+            self.is_spanned(by_it) and below and abs(level) >= UPRIGHT and sides[1] > BROAD * self.width
+        )
+
+
+def _extents(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sides of a box that would spread as they do, the shortest first, and its axes as columns."""
+    variances, axes = np.linalg.eigh(np.cov(points.T, bias=True))
+    return np.sqrt(12 * variances.clip(min=0)), axes

@@ -27,7 +27,7 @@ from openvoxel.grouping.part_prompting import prompt_for_parts
 from openvoxel.grouping.parts import Part, PartFinder, nest, without_pinholes
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
-from openvoxel.grouping.seams import Borders, with_legs, without_foreign_pieces
+from openvoxel.grouping.seams import Borders, with_legs_and_edges, without_foreign_pieces
 from openvoxel.models.roles import Proposal, Segmenter
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.settings import GroupSettings
@@ -125,7 +125,9 @@ class _Grouper:
         if mends:
             ids = _numbered_by_size(wholes(*self._links(pieces), int(pieces.max()))[pieces])
             tops = -np.sum([view.camera.rotation[:, 1] for view in self._segmented], axis=0)
-            ids = _numbered_by_size(with_legs(model, ids, tops / (np.linalg.norm(tops) + 1e-9))[ids])
+            ids = _numbered_by_size(
+                with_legs_and_edges(model, ids, tops / (np.linalg.norm(tops) + 1e-9))[ids]
+            )
         view_masks = {
             name: matching_masks(known, [proposal.mask for proposal in proposals])
             for name, (known, proposals) in zip(view_names, self._revisit(ids), strict=True)

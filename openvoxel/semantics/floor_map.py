@@ -14,6 +14,7 @@ from openvoxel.semantics.cloud import Cloud
 
 # All in metres.
 RESOLUTION = 0.025
+COARSEST = 0.1
 FLOOR_BAND = 0.05  # to either side of the floor; what is higher is an obstacle
 MARGIN = 1.0
 LEAST_FLOOR = 0.5  # square metres
@@ -43,6 +44,10 @@ class FloorMap:
         on_floor = np.abs(points[:, 2]) <= FLOOR_BAND
         # A cell smaller than the voxels would leave gaps in an obstacle.
         size = float(np.median(model.world_sizes()[on_floor])) * metres_per_unit
+        if size > COARSEST:
+            raise SceneError(
+                f"the floor's voxels are {size:.2g} m wide, too coarse to drive by. {CHECK_SCALE}"
+            )
         resolution = RESOLUTION * max(1.0, np.ceil(size / RESOLUTION))
         low, high = np.quantile(points[on_floor, :2], [0.001, 0.999], axis=0) + np.array(
             [[-MARGIN], [MARGIN]]

@@ -40,7 +40,7 @@ class Renderings:
             numbers[clear] = 1 + np.arange(len(clear))
             picture = shaded(hits.depth.cpu().numpy(), camera, cloud.up, voxel_size)
             for row, vector in zip(
-                clear, self.embedder.embed_regions(picture, numbers[regions]), strict=True
+                clear.tolist(), self.embedder.embed_regions(picture, numbers[regions]), strict=True
             ):
                 sums[row] = sums.get(row, 0) + pixels[row] * vector
         if not sums:
