@@ -16,9 +16,10 @@ import numpy as np
 from scipy.spatial import KDTree
 from timing import machine
 
+from openvoxel.geometry.points import nearest, surface_normals
 from openvoxel.models.loading import choose_device
 from openvoxel.semantics.backbone import Features
-from openvoxel.semantics.cloud import NORMAL_NEIGHBOURS, nearest, surface_normals
+from openvoxel.semantics.cloud import NORMAL_NEIGHBOURS
 from openvoxel.semantics.depth_features import DIMENSIONS
 from openvoxel.semantics.graphs import geometric_graph, semantic_graph
 from openvoxel.semantics.solver import minimise

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from meshes import CRATE, QUICK, cloud_of, within, yard
+from meshes import CRATE, QUICK, cloud_of, floor, within, yard
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import openvoxel
 from openvoxel.capture.surfaces import read_surface
-from openvoxel.relations.up import up_without_cameras
+from openvoxel.relations.up import ups_without_cameras
 from openvoxel.scene import results
 from openvoxel.scene.folder import SceneFolder
 
@@ -94,7 +94,24 @@ def test_up_is_found_without_cameras(angles):
     mesh = yard(CRATE, ((-1.8, -1, 0), (0, 0.5, 0.5)), *walls)
     mesh.vertices = mesh.vertices @ turn.T
     cloud = cloud_of(mesh, 0.04)
-    assert up_without_cameras(cloud.points, cloud.normals) @ turn[:, 2] > np.cos(np.radians(2))
+    [up] = ups_without_cameras(cloud.points, cloud.normals)
+    assert up @ turn[:, 2] > np.cos(np.radians(2))
+
+
+def test_a_cluttered_wall_is_not_taken_for_a_floor_that_was_little_seen():
+    wall, cupboard = ((-2, 1.3, 0), (2, 1.32, 1.8)), ((-2, 0.7, 0), (1, 1.3, 0.9))
+    cloud = cloud_of(yard(wall, cupboard, ground=floor((-2, -1.3), (-0.5, 0.7))).apply_scale(-1), 0.04)
+    [up] = ups_without_cameras(cloud.points, cloud.normals)
+    assert up[2] < -0.99
+
+
+def test_where_up_is_in_doubt_it_is_asked_for(cli):
+    trimesh.creation.box((6, 1.5, 2.5)).export("corridor.ply")
+    cli("build corridor.ply -s scene --depth-only --set build.voxel_size=0.05")
+    command = f"label -s scene --classes level,upright {QUICK}"
+    status, _, error = cli(command)
+    assert status == 2 and "0,0,1" in error and "label.up" in error
+    assert cli(f"{command} --set label.up=0,0,1")[0] == 0
 
 
 def test_frames_may_name_depth_alone(cli, own_capture):

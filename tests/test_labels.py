@@ -108,6 +108,10 @@ def test_labels_do_not_outlive_their_voxels(cli, own_capture):
 
 
 def test_a_goals_class_does_not_compete_with_its_synonym():
+    class Unrelated:
+        def embed_texts(self, texts):
+            return np.eye(len(texts))
+
     class SeatsAlike:
         def embed_texts(self, texts):
             return np.array(
@@ -116,6 +120,7 @@ def test_a_goals_class_does_not_compete_with_its_synonym():
 
     classes = with_rivals("couch", ["piano", "wall"], SeatsAlike())
     assert classes[:3] == ["couch", "piano", "wall"] and "sofa" not in classes and classes.count("wall") == 1
+    assert {"bed", "table"} & set(with_rivals("bedside table", [], Unrelated())) == {"bed"}
 
 
 def test_scores_against_a_worked_example():

@@ -9,14 +9,16 @@ from scipy.spatial import KDTree
 from openvoxel.capture.surfaces import Surface
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
+from openvoxel.geometry.points import nearest, surface_normals
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.settings import BuildSettings
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import MAX_LEVEL, grid_points, paths_from_cells
 
 USUAL_VOXELS = 600_000
-# A voxel as wide as the circle around this many points is seldom left empty by chance.
 POINTS_AROUND = 12
+DISC = 0.55  # of the circle that holds so many; points strewn at random then leave few gaps
+LONELY = 2.0  # times the usual circle. A stray's disc is no larger
 SURVEYED_POINTS = 20_000
 SAMPLES_A_VOXEL = 10
 SCENE_UNIT = 200  # in voxels
@@ -30,17 +32,21 @@ def voxelised(surface: Surface, settings: BuildSettings) -> VoxelModel:
         surface.points[surface.faces[finite[surface.faces].all(axis=1)]],
     )
     areas = np.linalg.norm(np.cross(*(triangles[:, 1:] - triangles[:, :1]).swapaxes(0, 1)), axis=1) / 2
-    area, spacing = (float(areas.sum()), 0.0) if areas.any() else _area_and_spacing(points)
-    size = settings.voxel_size or max(spacing, np.sqrt(area / min(USUAL_VOXELS, settings.max_voxels)))
-    if not size > 0:
+    if not areas.any():
+        points = np.unique(points, axis=0)
+    area = float(areas.sum()) or _area_of_cloud(points)
+    size = settings.voxel_size or np.sqrt(area / min(USUAL_VOXELS, settings.max_voxels))
+    if not area > 0:
         raise CaptureError("the points lie in too few places to form a surface. Give a denser cloud.")
     if area / size**2 > 1.01 * settings.max_voxels:
         raise CaptureError(
             f"voxels of size {size:g} would number more than {settings.max_voxels:,}. "
             "Raise build.voxel_size or build.max_voxels."
         )
-    if areas.any():
-        points = np.concatenate([points, _sampled(triangles, areas, round(SAMPLES_A_VOXEL * area / size**2))])
+    count = round(SAMPLES_A_VOXEL * area / size**2)
+    points = np.concatenate(
+        [points, _on_faces(triangles, areas, count) if areas.any() else _on_discs(points, count)]
+    )
 
     # Around the median, since a few far strays must not decide where the lattice lies.
     middle = np.median(points, axis=0)
@@ -63,16 +69,31 @@ def voxelised(surface: Surface, settings: BuildSettings) -> VoxelModel:
     return VoxelModel(paths, levels, rows, density, grey, no_harmonics, space=space)
 
 
-def _area_and_spacing(points: np.ndarray) -> tuple[float, float]:
-    points = np.unique(points, axis=0)
+def _area_of_cloud(points: np.ndarray) -> float:
     if len(points) <= POINTS_AROUND:
-        return 0.0, 0.0
+        return 0.0
     surveyed = points[:: -(-len(points) // SURVEYED_POINTS)]
-    radius = float(np.median(KDTree(points, balanced_tree=False).query(surveyed, [POINTS_AROUND + 1])[0]))
-    return len(points) / POINTS_AROUND * np.pi * radius**2, radius
+    radius = np.median(KDTree(points, balanced_tree=False).query(surveyed, [POINTS_AROUND + 1])[0])
+    return float(len(points) / POINTS_AROUND * np.pi * radius**2)
 
 
-def _sampled(triangles: np.ndarray, areas: np.ndarray, count: int) -> np.ndarray:
+def _on_discs(points: np.ndarray, count: int) -> np.ndarray:
+    """Each point stands for a disc of the surface that reaches to its neighbours."""
+    if not (each := count // len(points)):
+        return points[:0]
+    distances, rows = nearest(KDTree(points, balanced_tree=False), points, POINTS_AROUND + 1)
+    radii = DISC * distances[:, -1].clip(max=LONELY * np.median(distances[:, -1]))
+    random = np.random.default_rng(0)
+    aside = np.cross(
+        surface_normals(points, rows)[:, None], random.standard_normal((len(points), each, 3), np.float32)
+    )
+    aside *= np.sqrt(
+        random.random((len(points), each, 1), np.float32) / np.square(aside).sum(axis=2, keepdims=True)
+    )
+    return (points[:, None] + radii[:, None, None] * aside).reshape(-1, 3)
+
+
+def _on_faces(triangles: np.ndarray, areas: np.ndarray, count: int) -> np.ndarray:
     random = np.random.default_rng(0)
     chosen = np.searchsorted(areas.cumsum(), (np.arange(count) + 0.5) / count * areas.sum())
     shares = random.dirichlet(np.ones(3), count)

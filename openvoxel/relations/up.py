@@ -18,10 +18,12 @@ UPRIGHT_WORTH = 0.5  # of a level surface's
 # The share of all surfaces that is needed to outweigh cameras whose horizons would tilt by a right angle.
 TILT_COST = 1.0
 LEAN_COST = 0.1
-# Without cameras. Files mostly have z up, or else y.
+# Without cameras:
+SAME_WAY = np.cos(2 * WIDTH)
 BOTTOM = 0.06  # of the height
-LOWNESS_WORTH = 3.0
-CUSTOM = np.array([0, 0.05, 0.1])
+LEAST_FLOOR = 0.05  # of all surfaces
+ALIKE_SPANS = 1.25
+LEAST_LOWNESS = 0.004
 
 
 def up_direction(rasterizer: Rasterizer, cameras: Sequence[Camera]) -> np.ndarray:
@@ -42,27 +44,34 @@ def up_direction(rasterizer: Rasterizer, cameras: Sequence[Camera]) -> np.ndarra
     return _settled(candidates[np.where(candidates @ tops > 0, worth, -np.inf).argmax()], normals)
 
 
-def up_without_cameras(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """From an even sample of the surfaces, with normals of either sign.
+def ups_without_cameras(points: np.ndarray, normals: np.ndarray) -> list[np.ndarray]:
+    """The directions that may be up, from an even sample of the surfaces with normals of either sign.
 
-    Of the ways that surfaces face, up is the one with a large one at the bottom and the things down by it.
+    A room has a large level surface at its bottom, and is wider than high. Walls pass the first test.
     """
     chosen = evenly_spaced(len(points), 10_000)
     points, normals = points[chosen], normals[chosen]
-    both_ways = np.concatenate([normals, -normals])
-    starts = np.concatenate([np.eye(3), normals[evenly_spaced(len(normals), CANDIDATES)]])
-
-    def worth(up: np.ndarray) -> float:
-        heights = points @ up
-        low, high = np.quantile(heights, [0.01, 0.99])
-        heights, is_level = (heights - low) / (high - low + 1e-300), np.abs(normals @ up) > np.cos(2 * WIDTH)
-        # Level surfaces between floor and ceiling are seats and tops, and most of those are low.
-        tops = heights[is_level & (np.abs(heights - 0.5) < 0.5 - BOTTOM)]
-        lowness = (0.5 - tops).sum() / len(points)
-        return float((is_level & (heights < BOTTOM)).mean() + LOWNESS_WORTH * lowness + CUSTOM @ (up > 0.9))
-
-    candidates = np.concatenate([starts, -starts])
-    return _settled(candidates[np.argmax([*map(worth, candidates)])], both_ways)
+    starts = normals[evenly_spaced(len(normals), CANDIDATES)]
+    starts = np.concatenate([starts, -starts])
+    heights, is_level = starts @ points.T, np.abs(starts @ normals.T) > SAME_WAY
+    low, high = np.quantile(heights, [0.01, 0.99], axis=1, keepdims=True)
+    heights, spans = (heights - low) / (high - low + 1e-300), (high - low)[:, 0]
+    floors = (is_level & (heights < BOTTOM)).mean(axis=1)
+    # Level surfaces between floor and ceiling are seats and tops, and most of those are low.
+    lowness = (is_level * (np.abs(heights - 0.5) < 0.5 - BOTTOM) * (0.5 - heights)).mean(axis=1)
+    rows: list[int] = []
+    for row in np.argsort(-floors, kind="stable")[: np.count_nonzero(floors >= LEAST_FLOOR)]:
+        if (starts[rows] @ starts[row] < np.sqrt(0.5)).all():
+            rows.append(row)
+    ups = {row: _settled(starts[row], np.concatenate([normals, -normals])) for row in rows}
+    shortest = [row for row in rows if spans[row] <= ALIKE_SPANS * spans[rows].min()]
+    along_z = [row for row in rows if ups[row][2] > SAME_WAY]  # as most files have it
+    if set(along_z) & set(shortest):
+        return [ups[along_z[0]]]
+    furnished = [row for row in shortest if lowness[row] >= LEAST_LOWNESS]
+    # Two bare sides may be a corridor's walls.
+    rows = shortest if len(shortest) == 1 else furnished if len(furnished) == 1 else rows
+    return [ups[row] for row in rows]
 
 
 def _settled(up: np.ndarray, normals: np.ndarray) -> np.ndarray:

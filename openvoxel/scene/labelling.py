@@ -15,7 +15,7 @@ from openvoxel.errors import SceneError, SetupError
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.roles import TextEmbedder
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.relations.up import up_direction, up_without_cameras
+from openvoxel.relations.up import up_direction, ups_without_cameras
 from openvoxel.scene import results
 from openvoxel.scene.folder import SCENE_MAP, FolderCheckpoints, SceneFolder, fingerprint, writing
 from openvoxel.semantics.backbone import Backbone
@@ -108,11 +108,20 @@ class Labeller:
         elif cameras:
             direction = up_direction(self.rasterizer, cameras)
         else:
-            sketch = Cloud.of(self.rasterizer, [], np.array([0.0, 0, 1]), SKETCH_POINTS)
-            direction = up_without_cameras(sketch.points, sketch.normals)
-            shown = ",".join(f"{value + 0:g}" for value in direction.round(2))
-            self.progress.note(f"Up is taken to be {shown}. If it is not, pass --set label.up=X,Y,Z.")
+            direction = self._up_from_surfaces()
         return Cloud.of(self.rasterizer, cameras, direction, self.settings.label.max_points)
+
+    def _up_from_surfaces(self) -> np.ndarray:
+        sketch = Cloud.of(self.rasterizer, [], np.array([0.0, 0, 1]), SKETCH_POINTS)
+        ups = ups_without_cameras(sketch.points, sketch.normals)
+        shown = " or ".join(",".join(f"{value + 0:g}" for value in up.round(2)) for up in ups)
+        if len(ups) != 1:
+            raise SceneError(
+                f"{self.folder.path} has no cameras, and its surfaces do not say which way is up"
+                f"{f' ({shown})' * bool(ups)}. Pass --set label.up=X,Y,Z; given to `build`, it is kept."
+            )
+        self.progress.note(f"Up is taken to be {shown}. If it is not, pass --set label.up=X,Y,Z.")
+        return ups[0]
 
     def _by_groups(self, classes: Sequence[str]) -> Labels:
         evidence, names = results.load_evidence(self.folder)

@@ -15,7 +15,7 @@ from openvoxel.settings import built_in_prompt
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 200
 # Sentence embeddings of two words for one thing are about this alike.
-SYNONYM = 0.6
+SYNONYM = 0.7
 
 
 def checked_name(name: str) -> str:
@@ -44,10 +44,11 @@ def prototypes(names: Sequence[str], embedder: TextEmbedder, *, ensemble: bool) 
 
 
 def with_rivals(name: str, rivals: Sequence[str], embedder: TextEmbedder) -> list[str]:
-    """The name, then what else a point could be. Its synonyms would take its points, and are left out."""
+    """The name, then what else a point could be. Its synonyms and its head noun would take its points."""
     others = list(dict.fromkeys([*rivals, *built_in_prompt("room_classes").splitlines()]))
     vectors = embedder.embed_texts([name, *others])
+    alike = dict(zip(others, vectors[1:] @ vectors[0], strict=True))
     return [
         name,
-        *(other for other, alike in zip(others, vectors[1:] @ vectors[0], strict=True) if alike < SYNONYM),
+        *(other for other in others if alike[other] < SYNONYM and not name.casefold().endswith(other)),
     ]

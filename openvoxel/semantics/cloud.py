@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.points import nearest, surface_normals
 from openvoxel.geometry.transform import upright_from_world
 from openvoxel.raster.rasterizer import Hits, Rasterizer
 
 NORMAL_NEIGHBOURS = 24
-POINTS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +75,3 @@ def cells_of(steps: np.ndarray) -> np.ndarray:
     """[n] a number from 0 for each distinct row of [n, 3] whole numbers that are not negative."""
     whole = steps.astype(np.int64)
     return np.unique(np.ravel_multi_index(tuple(whole.T), whole.max(axis=0) + 1), return_inverse=True)[1]
-
-
-def nearest(tree: KDTree, points: np.ndarray, count: int, slack: float = 0) -> tuple[np.ndarray, np.ndarray]:
-    """[P, k] distances and rows. With ``slack``, each may be that share farther than the true one."""
-    ranks = np.arange(min(count, tree.n)) + 1
-    distances, rows = tree.query(points, ranks, eps=slack, workers=torch.get_num_threads())
-    return distances.astype(np.float32), rows.astype(np.int32)
-
-
-def surface_normals(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    normals = []
-    for rows in np.array_split(neighbours, -(-len(neighbours) // POINTS_AT_ONCE)):
-        around = points[rows] - points[rows].mean(axis=1, keepdims=True)
-        normals.append(np.linalg.eigh(around.swapaxes(1, 2) @ around)[1][:, :, 0])
-    return np.concatenate(normals).astype(np.float32)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from openvoxel.semantics.cloud import nearest
+from openvoxel.geometry.points import nearest
 
 GEOMETRIC_NEIGHBOURS = 12
 SEMANTIC_NEIGHBOURS = 6

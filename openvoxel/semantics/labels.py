@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from openvoxel.errors import QueryError
-from openvoxel.semantics.cloud import POINTS_AT_ONCE, nearest
+from openvoxel.geometry.points import POINTS_AT_ONCE, nearest
 
 NO_LABEL = -1
 MAX_NEIGHBOURS = 200

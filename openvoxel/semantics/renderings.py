@@ -8,9 +8,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from openvoxel.errors import SceneError
+from openvoxel.geometry.points import nearest
 from openvoxel.models.roles import RegionEmbedder
 from openvoxel.semantics.backbone import Augmentation, Features
-from openvoxel.semantics.cloud import Cloud, nearest
+from openvoxel.semantics.cloud import Cloud
 from openvoxel.semantics.segments import segments
 from openvoxel.semantics.shading import shaded
 from openvoxel.semantics.viewpoints import viewpoints

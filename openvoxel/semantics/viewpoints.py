@@ -22,8 +22,9 @@ PATCH = 6  # in the points' spacing
 AMPLE_PIXELS = 6  # of a patch in the survey; more show no more of it
 REPEAT_VALUE = 0.25
 MIN_GAIN = 0.04  # of the first view's
-# In the scene's height: where an eye is, how far it keeps from surfaces, and how far a shift moves it.
-EYE = 0.62
+# In the scene's height: how high an eye is, how far past the rim, how far from surfaces, and its shift.
+EYE = 0.75
+OUTSIDE = 0.1
 CLEARANCE = 0.12
 SHIFT = 0.1
 
@@ -39,6 +40,8 @@ def viewpoints(cloud: Cloud, augmentation: Augmentation, limit: int) -> list[Cam
         Camera.looking_at(eye, eye + cloud.spacing * direction, cloud.up, (SIZE, SIZE), FOCAL)
         for eye, direction in product(_places(cloud, np.array(augmentation.shift)), directions)
     ]
+    if not cameras:
+        return []
     value = _survey(cloud, cameras)
     worth, chosen = np.ones(value.shape[1]), list[int]()
     enough = MIN_GAIN * (value @ worth).max()
@@ -60,14 +63,24 @@ def _places(cloud: Cloud, shift: np.ndarray) -> np.ndarray:
         places = np.array(
             [cloud.cameras[index].position for index in evenly_spaced(len(cloud.cameras), PLACES)]
         )
-        places += SHIFT * height * ((shift + 0.5) % 1 - 0.5) @ cloud.upright_from_world
-    else:
-        step = max(np.sqrt(np.prod((high - low)[:2] + height) / PLACES), cloud.spacing)
-        ticks = [np.arange(low[n] - height / 2 + step * shift[n], high[n] + height / 2, step) for n in (0, 1)]
-        eye = low[2] + height * (EYE + SHIFT * shift[2])
-        places = np.array([*product(*ticks, [eye])]) @ cloud.upright_from_world
-    clear = cloud.tree.query(places)[0] > CLEARANCE * height
-    return places[clear] if clear.any() else places
+        moved = places + SHIFT * height * ((shift + 0.5) % 1 - 0.5) @ cloud.upright_from_world
+        return clear if len(clear := _clear(moved, cloud, height)) else places
+    eye = low[2] + height * (EYE + SHIFT * ((shift[2] + 0.5) % 1 - 0.5))
+
+    def grid(margin: float) -> np.ndarray:
+        first, sides = low[:2] - margin, (high - low)[:2] + 2 * margin
+        counts = np.maximum(1, np.rint(sides / max(np.sqrt(sides.prod() / PLACES), cloud.spacing)))
+        ticks = [
+            first[n] + sides[n] * (np.arange(counts[n]) + (shift[n] + 0.5) % 1) / counts[n] for n in (0, 1)
+        ]
+        return _clear(np.array([*product(*ticks, [eye])]) @ cloud.upright_from_world, cloud, height)
+
+    # From outside, a room shows only the backs of its walls. A single thing has no inside.
+    return inside if len(inside := grid(OUTSIDE * height)) >= PLACES / 4 else grid(height)
+
+
+def _clear(places: np.ndarray, cloud: Cloud, height: float) -> np.ndarray:
+    return places[cloud.tree.query(places)[0] > CLEARANCE * height]
 
 
 def _survey(cloud: Cloud, cameras: list[Camera]) -> csr_array:

@@ -1,0 +1,25 @@
+"""Neighbours and normals of points."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+POINTS_AT_ONCE = 1 << 16
+
+
+def nearest(tree: KDTree, points: np.ndarray, count: int, slack: float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """[P, k] distances and rows. With ``slack``, each may be that share farther than the true one."""
+    ranks = np.arange(min(count, tree.n)) + 1
+    distances, rows = tree.query(points, ranks, eps=slack, workers=torch.get_num_threads())
+    return distances.astype(np.float32), rows.astype(np.int32)
+
+
+def surface_normals(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """[P, 3] of either sign, from the [P, k] rows of each point's neighbours."""
+    normals = []
+    for rows in np.array_split(neighbours, -(-len(neighbours) // POINTS_AT_ONCE)):
+        around = points[rows] - points[rows].mean(axis=1, keepdims=True)
+        normals.append(np.linalg.eigh(around.swapaxes(1, 2) @ around)[1][:, :, 0])
+    return np.concatenate(normals).astype(np.float32)
