@@ -101,7 +101,7 @@ def test_each_face_is_a_segment(cloud):
 
 
 def test_patch_features_reach_the_points_that_their_pixels_show(cloud):
-    cameras = iter(viewpoints(cloud, Augmentation(), 4))
+    cameras = iter(viewpoints(cloud, Augmentation(), 30))
 
     class ByKind:
         def embed_patches(self, picture):
@@ -109,7 +109,7 @@ def test_patch_features_reach_the_points_that_their_pixels_show(cloud):
             assert np.array_equal(picture.any(axis=2), hits.solid)
             return np.eye(2, dtype=np.float32)[1 * (hits.solid.numpy() & (hits.points()[..., 2] > 0.3))]
 
-    features, heights = depth_features(cloud, ByKind(), 4, Progress())[:, -1], cloud.points[:, 2]
+    features, heights = depth_features(cloud, ByKind(), 30, Progress())[:, -1], cloud.points[:, 2]
     high, low = (np.sign(features[rows & (features != 0)]) for rows in (heights > 0.35, heights < 0.25))
     assert len(high) > 100 and abs(high.mean() - low.mean()) == 2
 

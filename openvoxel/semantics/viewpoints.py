@@ -24,7 +24,7 @@ REPEAT_VALUE = 0.25
 MIN_GAIN = 0.04  # of the first view's
 # In the scene's height: how high an eye is, how far past the rim, how far from surfaces, and its shift.
 EYE = 0.75
-OUTSIDE = 0.1
+OUTSIDE = 0.5  # a partial scan is seen best from its open side
 CLEARANCE = 0.12
 SHIFT = 0.1
 
@@ -40,8 +40,6 @@ def viewpoints(cloud: Cloud, augmentation: Augmentation, limit: int) -> list[Cam
         Camera.looking_at(eye, eye + cloud.spacing * direction, cloud.up, (SIZE, SIZE), FOCAL)
         for eye, direction in product(_places(cloud, np.array(augmentation.shift)), directions)
     ]
-    if not cameras:
-        return []
     value = _survey(cloud, cameras)
     worth, chosen = np.ones(value.shape[1]), list[int]()
     enough = MIN_GAIN * (value @ worth).max()
@@ -59,28 +57,20 @@ def _places(cloud: Cloud, shift: np.ndarray) -> np.ndarray:
     """Near the capture's own cameras, which are known to face the surfaces, or else on a grid."""
     low, high = np.quantile(cloud.points @ cloud.upright_from_world.T, [0.005, 0.995], axis=0)
     height = max(high[2] - low[2], 0.05 * np.ptp([low, high], axis=0).max(), cloud.spacing)
+    offset = (shift + 0.5) % 1
     if cloud.cameras:
         places = np.array(
             [cloud.cameras[index].position for index in evenly_spaced(len(cloud.cameras), PLACES)]
         )
-        moved = places + SHIFT * height * ((shift + 0.5) % 1 - 0.5) @ cloud.upright_from_world
-        return clear if len(clear := _clear(moved, cloud, height)) else places
-    eye = low[2] + height * (EYE + SHIFT * ((shift[2] + 0.5) % 1 - 0.5))
-
-    def grid(margin: float) -> np.ndarray:
-        first, sides = low[:2] - margin, (high - low)[:2] + 2 * margin
-        counts = np.maximum(1, np.rint(sides / max(np.sqrt(sides.prod() / PLACES), cloud.spacing)))
-        ticks = [
-            first[n] + sides[n] * (np.arange(counts[n]) + (shift[n] + 0.5) % 1) / counts[n] for n in (0, 1)
-        ]
-        return _clear(np.array([*product(*ticks, [eye])]) @ cloud.upright_from_world, cloud, height)
-
-    # From outside, a room shows only the backs of its walls. A single thing has no inside.
-    return inside if len(inside := grid(OUTSIDE * height)) >= PLACES / 4 else grid(height)
-
-
-def _clear(places: np.ndarray, cloud: Cloud, height: float) -> np.ndarray:
-    return places[cloud.tree.query(places)[0] > CLEARANCE * height]
+        places += SHIFT * height * (offset - 0.5) @ cloud.upright_from_world
+    else:
+        first, sides = low[:2] - OUTSIDE * height, (high - low)[:2] + 2 * OUTSIDE * height
+        counts = np.maximum(1, np.rint(sides / np.sqrt(sides.prod() / PLACES)))
+        ticks = [first[n] + sides[n] * (np.arange(counts[n]) + offset[n]) / counts[n] for n in (0, 1)]
+        eye = low[2] + height * (EYE + SHIFT * (offset[2] - 0.5))
+        places = np.array([*product(*ticks, [eye])]) @ cloud.upright_from_world
+    clear = cloud.tree.query(places)[0] > CLEARANCE * height
+    return places[clear] if clear.any() else places
 
 
 def _survey(cloud: Cloud, cameras: list[Camera]) -> csr_array:
