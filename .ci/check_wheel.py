@@ -7,7 +7,7 @@ from pathlib import Path
 from openvoxel.captioning.wording import prompts_text
 from openvoxel.raster.cpu import instruction_sets
 from openvoxel.raster.cuda import compile_kernels
-from openvoxel.settings import PromptSettings, load_profile
+from openvoxel.settings import PromptSettings, built_in_prompt, load_profile
 
 site = Path(sys.argv[1]).resolve()
 for package in ("openvoxel", "openvoxel.prompts", "openvoxel.configs", "openvoxel.kernels"):
@@ -17,6 +17,8 @@ for name in instruction_sets():
 import_module("openvoxel.evaluation.scoring")
 import_module("openvoxel.scene.pipeline")
 import_module("openvoxel.batch.spreading")
+import_module("openvoxel.semantics.networks.checkpoints")
+assert all(map(built_in_prompt, ("class_templates", "room_classes")))
 assert all(prompts_text().values())
 assert all(map(load_profile("large").prompts.text, PromptSettings.model_fields))
 assert load_profile("paper").group.field == "centroids"

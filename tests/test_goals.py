@@ -1,14 +1,17 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from meshes import CRATE, PEBBLE, QUICK, SMALL_CRATE, cloud_of, floor, within, yard
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from openvoxel.errors import SceneError
+from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.semantics.floor_map import FloorMap
 from openvoxel.semantics.goals import MIN_AREA, Robot, find_goals
 
@@ -63,6 +66,14 @@ def test_a_wide_robot_stops_as_near_as_it_can():
 def test_not_from_behind_a_wall():
     wall = ((0, 0.02, 0), (2, 0.05, 1))
     assert goals_at(yard(CRATE, wall, ground=floor((0, -2), (2, 0))), CRATE) == [None]
+
+
+def test_floor_that_was_only_guessed_is_not_free():
+    cloud = cloud_of(yard(CRATE))
+    model = cloud.rasterizer.model
+    guessed = torch.from_numpy(np.linalg.norm(model.world_centers() - [-1, 0, 0], axis=1) < 0.2)
+    floor_map = FloorMap.of(replace(cloud, rasterizer=Rasterizer(replace(model, guessed=guessed))), 1, 1.2)
+    assert floor_map.free[*floor_map.cells(np.array([[-1, 0], [-1, 0.3]]))[1]].tolist() == [False, True]
 
 
 def test_a_wrong_scale_is_named():

@@ -59,7 +59,14 @@ def test_a_patch_that_no_view_measured_is_closed_at_the_right_height(tabletop, v
 
     def share_right(**settings):
         model = fuse(holed, BuildSettings(**settings), torch.device("cpu"), Progress())
-        error = np.abs(Rasterizer(model).trace(camera).depth.numpy() - depth)
+        hits = Rasterizer(model).trace(camera)
+        if model.guessed is not None:
+            marked = model.guessed[hits.voxel].numpy() & hits.solid.numpy()
+            assert (
+                marked[on_patch(camera, depth)].mean() > 0.85
+                and marked[~on_patch(camera, depth)].mean() < 0.02
+            )
+        error = np.abs(hits.depth.numpy() - depth)
         return (error[on_patch(camera, depth)] < 0.01).mean()
 
     assert share_right(fill_holes=False) < 0.1 and share_right() > 0.9

@@ -75,12 +75,12 @@ def fuse(
     field = DistanceField(blocks.to(device))
     for view in progress.track("Fusing depth", with_depth):
         field.integrate(*_on_lattice(view, lattice_from_world))
-    model = _shell(field, lattice_from_world.inverse(), survey.distance)
+    model = _shell(field, measured := _backed(field), lattice_from_world.inverse(), survey.distance)
     if settings.fill_holes and (guesses := _guessed_depth(model, with_depth, lattice_from_world, progress)):
         field = field.widened(torch.cat([blocks_near(*guess) for guess in guesses]))
         for guess in guesses:
             field.integrate(*guess, trust=GUESS_TRUST)
-        model = _shell(field, lattice_from_world.inverse(), survey.distance)
+        model = _shell(field, _backed(field), lattice_from_world.inverse(), survey.distance, measured)
     if not settings.depth_only:
         model = _painted(model, views, progress)
     progress.note(f"Built {len(model):,} voxels of size {size:.3g}.")
@@ -131,8 +131,11 @@ def _find_blocks(
     return blocks
 
 
-def _backed(field: DistanceField, surface: Tensor) -> Tensor:
+def _backed(field: DistanceField) -> Tensor:
     """The surface cells and those just behind them, which stop the rays that slip between samples."""
+    surface = field.surface_cells()
+    if not len(surface):
+        raise CaptureError(NO_SURFACE)
     offsets = CORNER_OFFSETS.to(surface.device)
     behind = torch.stack([field.at(surface + offset) < 0 for offset in offsets], dim=1)  # [N, 8]
     keys = [lattice_keys(surface)]
@@ -143,17 +146,20 @@ def _backed(field: DistanceField, surface: Tensor) -> Tensor:
     return lattice_positions(torch.cat(keys).unique())
 
 
-def _shell(field: DistanceField, world_from_lattice: ScaleAndShift, scene_unit: float) -> VoxelModel:
+def _shell(
+    field: DistanceField,
+    cells: Tensor,
+    world_from_lattice: ScaleAndShift,
+    scene_unit: float,
+    measured: Tensor | None = None,
+) -> VoxelModel:
     """Grey voxels, in a frame centred on them whose unit is ``scene_unit`` of the world."""
-    surface = field.surface_cells()
-    if not len(surface):
-        raise CaptureError(NO_SURFACE)
-    cells = _backed(field, surface)
     lowest = cells.amin(dim=0)
     level = max(1, int((cells - lowest).max()).bit_length())
     levels = torch.full((len(cells),), level, dtype=torch.int8, device=cells.device)
     # In path order, voxels that are near in space are near in memory.
-    paths = paths_from_cells(cells - lowest, levels).sort().values
+    paths, order = paths_from_cells(cells - lowest, levels).sort()
+    guessed = None if measured is None else ~torch.isin(lattice_keys(cells[order]), lattice_keys(measured))
     points, rows = grid_points(paths, levels)
     distance = field.at((points >> MAX_LEVEL - level) + lowest).nan_to_num(-1.0)
 
@@ -164,7 +170,7 @@ def _shell(field: DistanceField, world_from_lattice: ScaleAndShift, scene_unit: 
     )
     density = -distance * HARDNESS / (space.density_scale * size)
     grey, no_harmonics = density.new_zeros(len(paths), 3), density.new_zeros(len(paths), 0, 3)
-    return VoxelModel(paths, levels, rows, density, grey, no_harmonics, space=space)
+    return VoxelModel(paths, levels, rows, density, grey, no_harmonics, guessed, space=space)
 
 
 def _painted(model: VoxelModel, views: Sequence[View], progress: Progress) -> VoxelModel:

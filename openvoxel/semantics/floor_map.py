@@ -58,6 +58,8 @@ class FloorMap:
         nothing = np.zeros(sides[::-1].astype(int), bool)
         blank = cls(map_from_world, origin, resolution, nothing, nothing)
         occupied = blank.covered_by(points[(points[:, 2] > FLOOR_BAND) & (points[:, 2] < robot_height)])
+        if model.guessed is not None:  # such a hole may be a black thing's footprint
+            on_floor &= ~model.guessed.cpu().numpy()
         seen = ndimage.binary_closing(blank.covered_by(points[on_floor]), np.ones((2, 2)))
         return cls(map_from_world, origin, resolution, occupied, seen & ~occupied)
 

@@ -42,6 +42,7 @@ class VoxelModel:
     density: Tensor  # [M] raw, at the grid points
     sh0: Tensor  # [N, 3]
     shs: Tensor  # [N, (degree + 1)^2 - 1, 3]
+    guessed: Tensor | None = None  # [N] bool: spans a hole in the depth, and was not measured
     space: VoxelSpace = field(kw_only=True)
 
     def __post_init__(self) -> None:
@@ -54,6 +55,7 @@ class VoxelModel:
             "density": ((self.density.numel(),), torch.float32),
             "sh0": ((count, 3), torch.float32),
             "shs": ((count, max(harmonics, (self.space.sh_degree + 1) ** 2 - 1), 3), torch.float32),
+            "guessed": ((count,), torch.bool),
         }
         for name, tensor in self.tensors().items():
             if (tensor.shape, tensor.dtype) != expected[name]:
@@ -66,7 +68,8 @@ class VoxelModel:
         return len(self.paths)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.name != "space"}
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def to(self, device: torch.device | str) -> VoxelModel:
         return VoxelModel(**{name: t.to(device) for name, t in self.tensors().items()}, space=self.space)
@@ -82,6 +85,7 @@ class VoxelModel:
             density=self.density[used],
             sh0=self.sh0[keep],
             shs=self.shs[keep],
+            guessed=None if self.guessed is None else self.guessed[keep],
         )
 
     def sizes(self) -> Tensor:
