@@ -78,6 +78,12 @@ class Labeller:
             classes, arrays = load_value(store, LATEST, list[str]), store.load(LATEST)
         if classes is None or arrays is None:
             return None
+        if {np.shape(arrays.get(name, ())) for name in ("labels", "uncertainty")} != {
+            (len(self.rasterizer.model),)
+        }:
+            raise SceneError(
+                f"the labels in {self.folder.path} do not fit its voxels. Run `openvoxel label` again."
+            )
         return Labels(classes, self.rasterizer.model.world_centers(), arrays["labels"], arrays["uncertainty"])
 
     @property
