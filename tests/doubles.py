@@ -126,6 +126,15 @@ class FacingEmbedder:
         return cv2.resize(picture, (16, 16)).astype(np.float32)
 
 
+class ColourAndFacingEmbedder(FacingEmbedder):
+    """In the colours' space, where level is green and upright is yellow."""
+
+    def embed_texts(self, texts):
+        return ColourEmbedder().embed_texts(
+            [t.replace("level", "green").replace("upright", "yellow") for t in texts]
+        )
+
+
 class Models:
     def __init__(self, segmenter=None, describer=None):
         self.the_segmenter, self.the_describer, self.asked_for = segmenter, describer or ColourDescriber(), []
@@ -143,6 +152,7 @@ class Models:
     text_embedder = image_embedder
 
     def region_embedder(self, name):
-        return FacingEmbedder()
+        return ColourAndFacingEmbedder()
 
-    patch_embedder = region_embedder
+    def patch_embedder(self, name):
+        return FacingEmbedder()

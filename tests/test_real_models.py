@@ -135,6 +135,8 @@ def test_from_a_capture_to_answers(tmp_path):
     scene = openvoxel.run(tmp_path / "capture", tmp_path / "table.ovx")
     assert any("table" in entry.caption.split(",")[0] for entry in scene.objects)
     assert scene.query("a zebra").ids == []
+    labels = scene.label(["wall", "floor", "table", "chair", "fruit"])
+    assert (labels.labels[np.abs(labels.points[:, 2] - 0.72) < 0.005] == 2).mean() > 0.9
 
 
 def test_a_room_from_depth_alone_to_a_goal(tmp_path):

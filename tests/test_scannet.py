@@ -1,6 +1,7 @@
 """The ScanNet runners on miniatures, with stand-in models on a real local cluster."""
 
 import json
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import scannet
 import scannet_labels
-from doubles import ColourEmbedder, FacingEmbedder, Models, TrueSegmenter
+from doubles import ColourAndFacingEmbedder, ColourEmbedder, Models, TrueSegmenter
 from meshes import CRATE, QUICK, yard
 from plyfile import PlyData, PlyElement
 
@@ -28,29 +29,21 @@ def save_labels(scan, points, ids, faces=()):
     PlyData(elements).write(scannet_labels.labelled_mesh(scan))
 
 
-class WallsAndFloors(FacingEmbedder):
+class WallsFloorsAndTables(ColourAndFacingEmbedder):
     def embed_texts(self, texts):
-        named = {"floor": "level", "wall": "upright"}
+        named = {"floor": "grey level", "wall": "upright", "table": "brown"}
         return super().embed_texts(
-            [" ".join(named.get(w.strip("."), w) for w in text.split()) for text in texts]
+            [re.sub("|".join(named), lambda word: named[word[0]], text) for text in texts]
         )
 
-
-class FloorsAndTables(ColourEmbedder):
-    def embed_texts(self, texts):
-        return super().embed_texts(
-            [text.replace("floor", "grey").replace("table", "brown") for text in texts]
-        )
+    embed_images = ColourEmbedder().embed_images
 
 
 class ScanNetModels(Models):
-    def region_embedder(self, name):
-        return WallsAndFloors()
-
     def image_embedder(self, name):
-        return FloorsAndTables()
+        return WallsFloorsAndTables()
 
-    text_embedder = image_embedder
+    text_embedder = region_embedder = image_embedder
 
 
 def test_the_sets_have_their_sizes():

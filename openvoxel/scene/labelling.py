@@ -21,7 +21,7 @@ from openvoxel.scene.folder import SCENE_MAP, FolderCheckpoints, SceneFolder, fi
 from openvoxel.semantics.backbone import Backbone
 from openvoxel.semantics.classes import with_rivals
 from openvoxel.semantics.cloud import Cloud
-from openvoxel.semantics.group_classes import object_classes
+from openvoxel.semantics.group_classes import GroupClasses
 from openvoxel.semantics.labels import Labels
 from openvoxel.semantics.networks import backbones, checkpoints
 from openvoxel.semantics.renderings import Renderings
@@ -54,7 +54,9 @@ class Labeller:
 
     def label(self, classes: Sequence[str], *, remember: bool) -> Labels:
         """With ``remember``, these become the scene's labels."""
-        labels = self._by_groups(classes) if self.backbone == "groups" else self._by_geometry(classes)
+        labels = (
+            self._group_classes.label(classes) if self.backbone == "groups" else self._by_geometry(classes)
+        )
         if remember:
             with writing(self.folder.path) as folder:
                 arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
@@ -129,21 +131,17 @@ class Labeller:
         self.progress.note(f"Up is taken to be {shown}. If it is not, pass --set label.up=X,Y,Z.")
         return ups[0]
 
-    def _by_groups(self, classes: Sequence[str]) -> Labels:
+    @cached_property
+    def _group_classes(self) -> GroupClasses:
         evidence, names = results.load_evidence(self.folder)
-        groups, centers = results.load_groups(self.folder, masks=False), self.rasterizer.model.world_centers()
-        embedders = (
-            self.models.image_embedder(names.image_embedder),
+        return GroupClasses(
+            self.cloud,
+            results.load_groups(self.folder, masks=False),
+            evidence,
+            self.models.region_embedder(names.image_embedder),
             self.models.text_embedder(names.text_embedder),
+            self.settings.label.views,
         )
-        best, doubt = object_classes(classes, evidence, groups.count, *embedders)
-        grouped, rows = groups.voxel_ids > 0, groups.voxel_ids - 1
-        labels = Labels(
-            list(classes), centers, best[rows], np.where(grouped, doubt[rows], 1).astype(np.float32)
-        )
-        known = Labels(labels.classes, centers[grouped], labels.labels[grouped], labels.uncertainty[grouped])
-        labels.labels[~grouped] = known.at(centers[~grouped]).labels
-        return labels
 
     def utto(self, store: Checkpoints) -> Utto:
         backbone, text_embedder = self._backbone_and_texts()

@@ -3,21 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
 
 from openvoxel.captioning.scene_map import Evidence
-from openvoxel.models.roles import TextEmbedder
+from openvoxel.grouping.groups import Groups
+from openvoxel.models.roles import RegionEmbedder, TextEmbedder
 from openvoxel.retrieval.matcher import CAPTION_WEIGHT
-from openvoxel.semantics.backbone import SHARPNESS
+from openvoxel.semantics.backbone import SHARPNESS, Augmentation
 from openvoxel.semantics.classes import prototypes
+from openvoxel.semantics.cloud import Cloud
+from openvoxel.semantics.labels import Labels
+from openvoxel.semantics.renderings import centred, embedded_regions
+from openvoxel.semantics.viewpoints import viewpoints
+
+CENTRING = 0.5
 
 
-def object_classes(
-    classes: Sequence[str], evidence: Evidence, count: int, by_looks: TextEmbedder, by_caption: TextEmbedder
-) -> tuple[np.ndarray, np.ndarray]:
-    """For the first ``count`` entries, the class and how much of the probability the other classes have."""
-    scores = evidence.pictures[:count] @ prototypes(classes, by_looks, ensemble=True).T
-    scores += CAPTION_WEIGHT * (evidence.texts[:count] @ by_caption.embed_texts(classes).T).max(axis=1)
-    return scores.argmax(axis=1), 1 - softmax(SHARPNESS * scores, axis=1).max(axis=1)
+@dataclass(frozen=True)
+class GroupClasses:
+    cloud: Cloud
+    groups: Groups
+    evidence: Evidence
+    by_looks: RegionEmbedder
+    by_caption: TextEmbedder
+    views: int
+
+    def label(self, classes: Sequence[str]) -> Labels:
+        """A voxel of no object takes the nearest one's class, and is wholly uncertain."""
+        looks = self.evidence.pictures[: self.groups.count] + self._in_surroundings
+        captions = self.evidence.texts[: self.groups.count] @ self.by_caption.embed_texts(classes).T
+        scores = looks @ prototypes(classes, self.by_looks, ensemble=True).T + CAPTION_WEIGHT * captions.max(
+            axis=1
+        )
+        doubt = 1 - softmax(SHARPNESS * scores, axis=1).max(axis=1)
+        grouped, rows = self.groups.voxel_ids > 0, self.groups.voxel_ids - 1
+        centers, labels = self.cloud.rasterizer.model.world_centers(), scores.argmax(axis=1)[rows]
+        known = Labels(list(classes), centers[grouped], labels[grouped], doubt[rows[grouped]])
+        labels[~grouped] = known.at(centers[~grouped]).labels
+        return Labels(known.classes, centers, labels, np.where(grouped, doubt[rows], 1).astype(np.float32))
+
+    @cached_property
+    def _in_surroundings(self) -> np.ndarray:
+        """A crop of a plain surface could be a floor, a top or a wall. Where it lies says which."""
+        ids, cameras = self.groups.voxel_ids, viewpoints(self.cloud, Augmentation(), self.views)
+        seen, vectors = embedded_regions(self.cloud, cameras, ids, self.by_looks, colour=True)
+        table = np.zeros((self.groups.count + 1, vectors.shape[1]), np.float32)
+        table[seen] = centred(vectors, np.bincount(ids)[seen], CENTRING)
+        return table[1:]

@@ -1,13 +1,15 @@
-"""The default backbone: segments of the geometry, as an image model sees them in shaded renderings."""
+"""Regions of a scene as an image model sees them in renderings, and the default backbone on those."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from openvoxel.errors import SceneError
+from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.points import nearest
 from openvoxel.models.roles import RegionEmbedder
 from openvoxel.semantics.backbone import Augmentation, Features
@@ -17,8 +19,49 @@ from openvoxel.semantics.shading import shaded
 from openvoxel.semantics.viewpoints import viewpoints
 
 LEAST_PIXELS = 50
+COLOUR_WEIGHT = 1.7  # against the shaded picture's
 # All regions of such pictures have much in common, which favours some words. This share of it is taken off.
 CENTRING = 0.8
+
+
+def embedded_regions(
+    cloud: Cloud,
+    cameras: Sequence[Camera],
+    region_of_voxel: np.ndarray,
+    embedder: RegionEmbedder,
+    *,
+    colour: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers [R] of the regions that the cameras show, and their [R, D] unit vectors."""
+    rasterizer, count = cloud.rasterizer, int(region_of_voxel.max()) + 1
+    voxel_size = float(np.median(rasterizer.model.world_sizes()))
+    sums: dict[int, np.ndarray] = {}
+    for camera in cameras:
+        hits = rasterizer.trace(camera)
+        regions = np.where(hits.solid.cpu().numpy(), region_of_voxel[hits.voxel.cpu().numpy()], count)
+        pixels = np.bincount(regions.ravel(), minlength=count + 1)[:-1]
+        if not len(clear := np.flatnonzero(pixels > LEAST_PIXELS)):
+            continue
+        numbers = np.zeros(count + 1, np.int64)
+        numbers[clear] = 1 + np.arange(len(clear))
+        vectors = embedder.embed_regions(
+            shaded(hits.depth.cpu().numpy(), camera, cloud.up, voxel_size), numbers[regions]
+        )
+        if colour:
+            on_white = (rasterizer.render(camera).color + hits.transmittance[..., None]).clamp(max=1)
+            picture = (255 * on_white).byte().cpu().numpy()
+            vectors = vectors + COLOUR_WEIGHT * embedder.embed_regions(picture, numbers[regions])
+        for row, vector in zip(clear.tolist(), vectors, strict=True):
+            sums[row] = sums.get(row, 0) + pixels[row] * vector
+    if not sums:
+        raise SceneError("no rendering shows enough of the scene to label it. Give a denser scan.")
+    return np.array([*sums]), np.array(
+        [vector / np.linalg.norm(vector) for vector in sums.values()], np.float32
+    )
+
+
+def centred(vectors: np.ndarray, sizes: np.ndarray, share: float) -> np.ndarray:
+    return vectors - (share * np.average(vectors, axis=0, weights=np.sqrt(sizes))).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -27,29 +70,15 @@ class Renderings:
     views: int
 
     def features(self, cloud: Cloud, augmentation: Augmentation) -> Features:
-        segment = segments(cloud, augmentation)
-        sizes, voxel_size = np.bincount(segment), float(np.median(cloud.rasterizer.model.world_sizes()))
-        sums: dict[int, np.ndarray] = {}
-        for camera in viewpoints(cloud, augmentation, self.views):
-            hits = cloud.rasterizer.trace(camera)
-            shown = cloud.shown(hits)
-            regions = np.where(shown >= 0, segment[shown], len(sizes))
-            pixels = np.bincount(regions.ravel(), minlength=len(sizes) + 1)[:-1]
-            if not len(clear := np.flatnonzero(pixels > LEAST_PIXELS)):
-                continue
-            numbers = np.zeros(len(sizes) + 1, np.int64)
-            numbers[clear] = 1 + np.arange(len(clear))
-            picture = shaded(hits.depth.cpu().numpy(), camera, cloud.up, voxel_size)
-            for row, vector in zip(
-                clear.tolist(), self.embedder.embed_regions(picture, numbers[regions]), strict=True
-            ):
-                sums[row] = sums.get(row, 0) + pixels[row] * vector
-        if not sums:
-            raise SceneError("no rendering shows enough of the scene to label it. Give a denser scan.")
-        codes = np.array([vector / np.linalg.norm(vector) for vector in sums.values()], np.float32)
-        codes -= CENTRING * np.average(codes, axis=0, weights=np.sqrt(sizes[list(sums)]))
-        code_of = np.full(len(sizes), -1, np.int32)
-        code_of[list(sums)] = np.arange(len(sums))
+        segment, cameras = segments(cloud, augmentation), viewpoints(cloud, augmentation, self.views)
+        seen, vectors = embedded_regions(
+            cloud, cameras, segment[cloud.point_of_voxel], self.embedder, colour=False
+        )
+        codes, code_of = (
+            centred(vectors, np.bincount(segment)[seen], CENTRING),
+            np.full(segment.max() + 1, -1, np.int32),
+        )
+        code_of[seen] = np.arange(len(seen))
         rows = code_of[segment]
         # What no rendering showed is most likely more of what lies next to it.
         hidden, tree = rows < 0, KDTree(cloud.points[rows >= 0], balanced_tree=False)
