@@ -84,12 +84,19 @@ def test_a_patch_that_no_view_measured_is_closed_at_the_right_height(tabletop, v
         ((80, 12, 0), (84, 16, 50), BROWN, False),
         ((10, 9, 45), (70, 10, 50), SHADED_BROWN, True),  # its edge
         ((10, 9, 45), (70, 10, 50), BLUE, False),
+        ((20, 8, 42), (50, 10, 52), BROWN, False),  # a chair's back, pushed in
         ((20, 20, 52), (50, 23, 55), BROWN, False),  # a stick on it
     ],
 )
 def test_only_a_leg_or_an_edge_joins_the_top_over_it(low, high, colour, joined):
     model, ids = blocks((1, (10, 10, 50), (70, 60, 52), BROWN), (2, low, high, colour))
     assert with_legs_and_edges(model, ids, np.array([0, 0.4, 0.92])).tolist() == [0, 1, 1 if joined else 2]
+
+
+def test_a_fringe_does_not_make_a_leg_stout():
+    leg, fringe = (2, (30, 30, 20), (36, 36, 50), BROWN), (2, (50, 30, 30), (53, 33, 39), BROWN)
+    model, ids = blocks((1, (10, 10, 50), (70, 60, 52), BROWN), leg, fringe)
+    assert with_legs_and_edges(model, ids, np.array([0, 0, 1])).tolist() == [0, 1, 1]
 
 
 def test_two_lumps_in_line_are_no_edge():

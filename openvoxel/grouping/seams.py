@@ -16,6 +16,8 @@ ACROSS = 8  # pixels between the two sides of a border
 OUTLINED_SHARE = 0.25
 PLAIN = 0.02  # the share by which a colour changes
 SLENDER = 2.5  # a leg's length over its width
+EDGE_SLENDER = 6.0  # more, or a chair's back that is pushed against a table would pass
+CORE = 0.9
 UPRIGHT = 0.6  # the cosine between a leg and the cameras' rough up
 HIDDEN = 0.4  # of its length, between a leg's end and what it carries
 BROAD = 3.0  # in widths of the leg, both ways
@@ -102,6 +104,9 @@ class _Rod:
 
     @classmethod
     def of(cls, points: np.ndarray, up: np.ndarray) -> _Rod:
+        # Without the fringe that it picked up from its neighbours.
+        aside = np.linalg.norm((points - points.mean(axis=0)) @ _extents(points)[1][:, :2], axis=1)
+        points = points[aside <= np.quantile(aside, CORE)]
         sides, axes = _extents(points)
         axes = axes * np.copysign(1, up @ axes)
         return cls(points.mean(axis=0), axes, up @ axes, sides[1], sides[2])
@@ -119,6 +124,8 @@ class _Rod:
 
     def borders(self, top: np.ndarray, by_it: np.ndarray) -> bool:
         """It runs along the top, just below. What lies on a top is above it."""
+        if self.length < EDGE_SLENDER * self.width:
+            return False
         sides, axes = _extents(top)
         level = axes[:, 0] @ self.up
         below = np.median(top @ axes[:, 0]) * np.sign(level) > 0
