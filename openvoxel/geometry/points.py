@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 POINTS_AT_ONCE = 1 << 16
@@ -14,6 +16,13 @@ def nearest(tree: KDTree, points: np.ndarray, count: int, slack: float = 0) -> t
     ranks = np.arange(min(count, tree.n)) + 1
     distances, rows = tree.query(points, ranks, eps=slack, workers=torch.get_num_threads())
     return distances.astype(np.float32), rows.astype(np.int32)
+
+
+def connected(neighbours: np.ndarray, joined: np.ndarray) -> np.ndarray:
+    """[P] a number for each piece, where ``joined`` [P, k] says which of the neighbours are tied."""
+    edges = np.repeat(np.arange(len(joined), dtype=np.int32), joined.sum(axis=1)), neighbours[joined]
+    graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(joined), len(joined)))
+    return connected_components(graph, directed=False)[1]
 
 
 def surface_normals(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:

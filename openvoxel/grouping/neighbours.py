@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from openvoxel.geometry.points import connected, nearest
 from openvoxel.voxels.model import VoxelModel
 
 NEIGHBOURS = 16
@@ -23,11 +21,8 @@ def nearest_voxels(model: VoxelModel) -> np.ndarray:
     """[N, k] int32 rows of each voxel's nearest voxels, itself among them."""
     centers = model.centers().cpu().numpy()
     tree = KDTree(centers, balanced_tree=False)
-    ranks = np.arange(min(NEIGHBOURS, len(centers))) + 1
     parts = np.array_split(centers, -(-len(centers) // VOXELS_AT_ONCE))
-    return np.concatenate(
-        [tree.query(part, ranks, workers=torch.get_num_threads())[1].astype(np.int32) for part in parts]
-    )
+    return np.concatenate([nearest(tree, part, NEIGHBOURS)[1] for part in parts])
 
 
 def touching(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
@@ -41,10 +36,7 @@ def touching(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 def connected_pieces(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """[N] a number for each stretch of neighbours with one id."""
     near = neighbours[:, :JOINING_NEIGHBOURS]
-    joined = ids[near] == ids[:, None]
-    edges = np.repeat(np.arange(len(ids), dtype=np.int32), joined.sum(axis=1)), near[joined]
-    graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(ids), len(ids)))
-    return connected_components(graph, directed=False)[1]
+    return connected(near, ids[near] == ids[:, None])
 
 
 def without_strays(ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:

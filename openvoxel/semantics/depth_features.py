@@ -16,7 +16,7 @@ DIMENSIONS = 16  # of the principal components that are kept; neighbours are slo
 
 
 def depth_features(cloud: Cloud, embedder: PatchEmbedder, views: int, progress: Progress) -> np.ndarray:
-    """[V, d] the mean over the pixels that show each point; 0 where none does."""
+    """[V, d] the sum over the pixels that show each point; 0 where none does."""
     cameras, grids = viewpoints(cloud, Augmentation(), views), []
     if not cameras:
         return np.zeros((len(cloud), DIMENSIONS), np.float32)
@@ -24,11 +24,12 @@ def depth_features(cloud: Cloud, embedder: PatchEmbedder, views: int, progress: 
         grids.append(embedder.embed_patches(colourised(cloud.rasterizer.trace(camera).depth.cpu().numpy())))
     patches = np.concatenate([grid.reshape(-1, grid.shape[-1]) for grid in grids])
     axes = np.linalg.eigh(np.cov(patches.T))[1][:, -DIMENSIONS:].astype(np.float32)
+    mean = patches.mean(axis=0)
     sums = np.zeros((len(cloud), axes.shape[1]), np.float32)
     for camera, grid in zip(cameras, grids, strict=True):
         points = cloud.shown(cloud.rasterizer.trace(camera)).ravel()
         pixels = np.flatnonzero(points >= 0)
-        dense = cv2.resize((grid - patches.mean(axis=0)) @ axes, (camera.width, camera.height))
+        dense = cv2.resize((grid - mean) @ axes, (camera.width, camera.height))
         lifting = csr_array(
             (np.ones(len(pixels), np.float32), (points[pixels], pixels)), (len(cloud), len(points))
         )

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from openvoxel.geometry.points import connected
 from openvoxel.semantics.backbone import Augmentation
 from openvoxel.semantics.cloud import Cloud, cells_of
 
@@ -22,7 +21,7 @@ def segments(cloud: Cloud, augmentation: Augmentation) -> np.ndarray:
     normals, near = cloud.normals, cloud.neighbours[:, 1 : JOINING + 1]
     cosines = np.abs(np.einsum("vi,vki->vk", normals, normals[cloud.neighbours]))
     flat = cosines.mean(axis=1) > FLAT
-    pieces = _connected(near, flat[:, None] & flat[near])
+    pieces = connected(near, flat[:, None] & flat[near])
     surface = np.where(flat & (np.bincount(pieces)[pieces] >= LEAST_SURFACE), pieces, -1)
     normals = normals.copy()
     for _ in range(GROWING_STEPS):
@@ -34,11 +33,5 @@ def segments(cloud: Cloud, augmentation: Augmentation) -> np.ndarray:
 
     places = cloud.turned(cloud.points, augmentation.turn) / (LUMP * cloud.spacing)
     cells = np.where(surface < 0, cells_of(places - places.min(axis=0) + augmentation.shift), -1)
-    lumps = _connected(near, (cells[near] == cells[:, None]) & (cells >= 0)[:, None])
+    lumps = connected(near, (cells[near] == cells[:, None]) & (cells >= 0)[:, None])
     return np.unique(np.where(surface < 0, -1 - lumps, surface), return_inverse=True)[1]
-
-
-def _connected(near: np.ndarray, joined: np.ndarray) -> np.ndarray:
-    edges = np.nonzero(joined)[0], near[joined]
-    graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(near), len(near)))
-    return connected_components(graph, directed=False)[1]
