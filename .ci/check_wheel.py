@@ -16,6 +16,8 @@ for name in instruction_sets():
     assert Path(import_module(f"openvoxel.raster._cpu_{name}").__file__).resolve().is_relative_to(site)
 import_module("openvoxel.evaluation.scoring")
 import_module("openvoxel.scene.pipeline")
+import_module("openvoxel.viewer.viewer")
+assert (resources.files("openvoxel.export") / "templates/report.html").is_file()
 import_module("openvoxel.batch.spreading")
 import_module("openvoxel.semantics.networks.checkpoints")
 assert all(map(built_in_prompt, ("class_templates", "room_classes")))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from openvoxel.stages import Progress
 if TYPE_CHECKING:
     from openvoxel.scene.scene import Scene
 
-__all__ = ["Camera", "Lens", "OpenVoxelError", "Progress", "open", "run"]
+__all__ = ["Camera", "Lens", "OpenVoxelError", "Progress", "export_scene", "open", "run"]
 
 
 def open(
@@ -47,6 +47,7 @@ def run(
     progress: Progress | None = None,
     chat_url: str | None = None,
     dam_url: str | None = None,
+    drop_corrections: bool = False,
 ) -> Scene:
     """Build, group and caption a capture as ``openvoxel run`` does, and open the result."""
     from openvoxel.models.servers import Servers
@@ -62,6 +63,28 @@ def run(
         force=force,
         svraster=None if svraster is None else Path(svraster),
         servers=Servers(chat_url, dam_url),
+        drop_corrections=drop_corrections,
     )
     pipeline.run(request, progress or Progress())
     return open(scene, device=device, chat_url=chat_url)
+
+
+def export_scene(
+    scene: Scene,
+    *,
+    ids: Sequence[int] | None = None,
+    invert: bool = False,
+    force: bool = False,
+    progress: Progress | None = None,
+    **files: str | PathLike[str],
+) -> None:
+    """Write files as ``openvoxel export`` does: of the whole scene, ``ids`` or, with ``invert``, the rest.
+
+    ``files`` are any of points, mesh, labels, splat, svraster, masks and report.
+    """
+    from openvoxel.export.outputs import Outputs
+    from openvoxel.export.selection import Selection
+
+    outputs = Outputs(**{kind: Path(path) for kind, path in files.items()})
+    outputs.check(force=force)
+    outputs.write(scene, Selection(scene.contents, ids, invert), progress or Progress())

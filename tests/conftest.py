@@ -2,9 +2,10 @@ import shlex
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
-from doubles import Models, TrueSegmenter
+from doubles import CapSegmenter, Models, TrueSegmenter
 from servers import ServedModels, Server
 
 from openvoxel.capture.layouts import read_capture
@@ -12,6 +13,7 @@ from openvoxel.cli.main import main
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.scene import pipeline
+from openvoxel.scene.scene import Scene
 from openvoxel.settings import BuildSettings, Settings
 from openvoxel.stages import Progress
 from openvoxel.synthetic.tabletop import Tabletop
@@ -58,6 +60,34 @@ def finished(tabletop, capture, tmp_path_factory):
 @pytest.fixture
 def own_scene(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "scene")
+
+
+@pytest.fixture(scope="session")
+def with_a_part(tabletop, capture, tmp_path_factory):
+    """As `finished`, and the ball has its cap for a part."""
+    folder = tmp_path_factory.mktemp("parts")
+    pipeline.run(
+        pipeline.Request(folder, capture=capture), Progress(), Models(CapSegmenter(tabletop, capture))
+    )
+    return folder
+
+
+@pytest.fixture
+def scene(with_a_part, tmp_path):
+    """A copy of that, open, at ./scene."""
+    return Scene(shutil.copytree(with_a_part, tmp_path / "scene"), models=Models())
+
+
+@pytest.fixture(scope="session")
+def id_of(tabletop, with_a_part):
+    """The id there of each generated thing, and of "cap"."""
+    opened = Scene(with_a_part)
+    found, truth = opened.render("test_0").ids, tabletop.shoot(tabletop.cameras["test_0"]).ids
+    ids = {
+        t.name: int(np.bincount(found[(truth == n) & (found > 0)]).argmax())
+        for n, t in enumerate(tabletop.things, 1)
+    }
+    return ids | {"cap": opened.objects[-1].id}
 
 
 @pytest.fixture

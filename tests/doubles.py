@@ -72,6 +72,34 @@ class TrueSegmenter:
         return TrueMasks(ids, shot.ids, self.unsure_of)
 
 
+def ball_and_cap(tabletop, camera):
+    shot = tabletop.shoot(camera)
+    number = 1 + [thing.name for thing in tabletop.things].index("basketball")
+    ball = shot.ids == number
+    return ball, ball & (
+        camera.unproject(shot.depth)[..., 2] > tabletop.things[number - 1].parts[0].center[2] + 0.07
+    )
+
+
+class CapMasks(TrueMasks):
+    def propose(self, points):
+        nested = super().propose(points)
+        for (x, y), proposals in zip(points, nested, strict=True):
+            proposals += [Proposal(self.cap, 0.8, 0.9)] * int(self.cap[round(y), round(x)])
+        return nested
+
+
+class CapSegmenter(TrueSegmenter):
+    """Also offers the top of the ball."""
+
+    def prepare(self, photo, mask_size):
+        masks = CapMasks(super().prepare(photo, mask_size).ids)
+        masks.cap = ball_and_cap(self.tabletop, self.tabletop.cameras[self.prepared[-1]].resized(*mask_size))[
+            1
+        ]
+        return masks
+
+
 def main_colour(picture):
     pixels = cv2.resize(picture, (16, 16)).reshape(-1, 3)
     pixels = pixels[(pixels != 128).any(axis=1)] / 255

@@ -18,7 +18,6 @@ from servers import ServedModels, colour_chat, says
 
 import openvoxel
 from openvoxel.errors import CaptureError
-from openvoxel.export.svraster import export_svraster
 from openvoxel.scene.scene import Scene
 
 MUG, HOSTILE = "blue mug", "<script>zeppelin & co"
@@ -31,7 +30,9 @@ def bench(cli, finished, tmp_path):
 
     def bench(module, tabletop, scenes, options=""):
         for scene in scenes:
-            export_svraster(finished, tmp_path / "models" / scene.name, force=True)
+            openvoxel.export_scene(
+                openvoxel.open(finished), svraster=tmp_path / "models" / scene.name, force=True
+            )
         main = partial(runner.main, module.BENCHMARK, ServedModels(TrueSegmenter(tabletop, scenes[0])))
         status, out, err = cli(
             f"data --out out --profile small --svraster models --device cpu {options}", main

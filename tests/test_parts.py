@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from doubles import Models, TrueMasks, TrueSegmenter
+from doubles import CapSegmenter, Models, TrueMasks, TrueSegmenter, ball_and_cap
 from scipy.spatial.transform import Rotation
 
 from openvoxel.evaluation.metrics import mask_iou
@@ -18,34 +18,6 @@ from openvoxel.scene import pipeline
 from openvoxel.scene.scene import Scene
 from openvoxel.settings import GroupSettings
 from openvoxel.stages import MemoryCheckpoints, Progress
-
-
-def ball_and_cap(tabletop, camera):
-    shot = tabletop.shoot(camera)
-    number = 1 + [thing.name for thing in tabletop.things].index("basketball")
-    ball = shot.ids == number
-    return ball, ball & (
-        camera.unproject(shot.depth)[..., 2] > tabletop.things[number - 1].parts[0].center[2] + 0.07
-    )
-
-
-class CapMasks(TrueMasks):
-    def propose(self, points):
-        nested = super().propose(points)
-        for (x, y), proposals in zip(points, nested, strict=True):
-            proposals += [Proposal(self.cap, 0.8, 0.9)] * int(self.cap[round(y), round(x)])
-        return nested
-
-
-class CapSegmenter(TrueSegmenter):
-    """Also offers the top of the ball."""
-
-    def prepare(self, photo, mask_size):
-        masks = CapMasks(super().prepare(photo, mask_size).ids)
-        masks.cap = ball_and_cap(self.tabletop, self.tabletop.cameras[self.prepared[-1]].resized(*mask_size))[
-            1
-        ]
-        return masks
 
 
 def test_a_nested_mask_becomes_a_part_in_3d(tabletop, capture, tmp_path, cli):

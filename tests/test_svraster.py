@@ -13,7 +13,6 @@ from textured import Notes
 
 import openvoxel
 from openvoxel.errors import CaptureError, SceneError, SetupError
-from openvoxel.export.svraster import export_svraster
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scene import pipeline
@@ -138,14 +137,14 @@ def test_a_cut_file_and_another_folder_are_refused(tmp_path):
 
 
 def test_an_export_is_imported_grouped_and_remembered(tmp_path, finished, capture, tabletop):
-    export_svraster(finished, tmp_path / "model")
+    openvoxel.export_scene(openvoxel.open(finished), svraster=tmp_path / "model")
     scene, models = tmp_path / "scene", Models(TrueSegmenter(tabletop, capture))
     pipeline.run(pipeline.Request(scene, ["build"], capture, svraster=tmp_path / "model"), Notes())
-    export_svraster(scene, tmp_path / "again")
+    openvoxel.export_scene(openvoxel.open(scene), svraster=tmp_path / "again")
     first, second = (torch.load(svraster.checkpoint_path(tmp_path / name)) for name in ("model", "again"))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
     with pytest.raises(SetupError, match="--force"):
-        export_svraster(scene, tmp_path / "again")
+        openvoxel.export_scene(openvoxel.open(scene), svraster=tmp_path / "again")
 
     shutil.rmtree(tmp_path / "model")
     pipeline.run(pipeline.Request(scene, capture=capture), notes := Notes(), models)
@@ -159,7 +158,7 @@ def test_an_export_is_imported_grouped_and_remembered(tmp_path, finished, captur
 
 
 def test_a_model_of_other_cameras_is_refused(tmp_path, finished, own_capture):
-    export_svraster(finished, tmp_path / "model")
+    openvoxel.export_scene(openvoxel.open(finished), svraster=tmp_path / "model")
     tabletop = Tabletop.generate(seed=1, views=6, width=240)
     moved = {name: ScaleAndShift(2.0).camera(camera) for name, camera in tabletop.cameras.items()}
     (own_capture / "transforms.json").write_bytes(

@@ -9,7 +9,7 @@ import numpy as np
 from openvoxel.captioning.scene_map import SceneMap, SceneObject
 from openvoxel.captioning.wording import UNRECOGNISED, Wording
 from openvoxel.geometry.box import Box, as_point
-from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.relations.graph import Edge, scene_graph
 from openvoxel.relations.shapes import Shapes
 from openvoxel.voxels.model import VoxelModel
@@ -19,7 +19,7 @@ STRAY_SHARE = 0.005
 
 
 class Entries:
-    def __init__(self, model: VoxelModel, groups: Groups, up: np.ndarray) -> None:
+    def __init__(self, model: VoxelModel, groups: Hierarchy, up: np.ndarray) -> None:
         self._groups, self._up, self._rows = groups, up, groups.voxel_rows()
         centers, sizes = model.world_centers(), model.world_sizes()
         self._shapes = Shapes(centers, sizes, self._rows, up)
@@ -33,23 +33,20 @@ class Entries:
         self, wordings: Mapping[int, Wording], views: Mapping[int, Sequence[str]], *, add_placement: bool
     ) -> SceneMap:
         parent_of = self._groups.parent_of
-        graph = scene_graph(self._shapes, range(1, self._groups.count + 1))
+        graph = scene_graph(self._shapes, self._groups.wholes)
         graph |= {part: [Edge("part of", parent)] for part, parent in parent_of.items()}
-        children: dict[int, list[int]] = {id_: [] for id_ in graph}
-        for part, parent in parent_of.items():
-            children[parent].append(part)
+        names = {id_: wordings[self._groups.whole_of(id_)].category for id_ in graph}
         objects = [
             SceneObject(
                 id=id_,
                 center=as_point(center),
-                caption=wordings[id_].caption
-                + (self._placement(graph[id_], wordings) if add_placement else ""),
+                caption=wordings[id_].caption + (placement(graph[id_], names) if add_placement else ""),
                 category=wordings[id_].category,
                 description=wordings[id_].description,
                 box=box,
                 upright_box=self._shapes.upright_box(id_),
                 parent=parent_of.get(id_),
-                children=children[id_],
+                children=self._groups.children[id_],
                 relations=graph[id_],
                 voxels=len(self._rows[id_]),
                 views=list(views[id_]),
@@ -59,12 +56,13 @@ class Entries:
         ]
         return SceneMap(up=as_point(self._up), objects=objects)
 
-    def _placement(self, edges: Sequence[Edge], wordings: Mapping[int, Wording]) -> str:
-        for edge in edges:
-            other = self._groups.whole_of(edge.to)
-            if (category := wordings[other].category) != UNRECOGNISED:
-                return f", {'of' if edge.kind == 'part of' else edge.kind} the {category}"
-        return ""
+
+def placement(edges: Sequence[Edge], names: Mapping[int, str]) -> str:
+    """A caption's last part. ``names`` holds, for each id, the category of its whole object."""
+    for edge in edges:
+        if names[edge.to] != UNRECOGNISED:
+            return f", {'of' if edge.kind == 'part of' else edge.kind} the {names[edge.to]}"
+    return ""
 
 
 def thumbnail_name(id_: int) -> str:

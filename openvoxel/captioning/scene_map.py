@@ -26,6 +26,7 @@ class SceneObject(BaseModel):
     voxels: int
     views: list[str]  # those that show it best, best first
     thumbnail: str  # relative to the scene folder
+    renamed: bool = False  # the user gave it its category
 
 
 class SceneMap(BaseModel):
@@ -33,6 +34,10 @@ class SceneMap(BaseModel):
     captioned_by: str | None = None  # the models that wrote the captions
     up: Point | None = None
     objects: list[SceneObject]
+
+    @property
+    def by_id(self) -> dict[int, SceneObject]:
+        return {entry.id: entry for entry in self.objects}
 
     @property
     def whole_count(self) -> int:

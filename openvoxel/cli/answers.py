@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -43,13 +43,13 @@ def print_answer(answer: Answer) -> None:
         print(printable(f"Runners-up: {others}."), file=sys.stderr)
 
 
-def print_explanation(answer: Answer, objects: Sequence[SceneObject]) -> None:
+def print_explanation(answer: Answer, objects: Mapping[int, SceneObject]) -> None:
     if answer.plan is None:
         print(printable(f"\nThe chat model read the map for: {answer.refined or answer.query}"))
         return
 
     def named(ids: Sequence[int]) -> str:
-        return f"{_ids(ids)} ({objects[ids[0] - 1].category})"
+        return f"{_ids(ids)} ({objects[ids[0]].category})"
 
     def told(check: Check) -> str:
         return " ".join(filter(None, [check.relation, " and ".join(map(named, check.anchors))]))
@@ -66,13 +66,13 @@ def print_explanation(answer: Answer, objects: Sequence[SceneObject]) -> None:
     print_table(["candidate", "looks", "caption", "belief", "relations"], rows)
 
 
-def print_objects(objects: Sequence[SceneObject], *, parts: bool) -> None:
+def print_objects(objects: Mapping[int, SceneObject], *, parts: bool) -> None:
     def rows(entry: SceneObject, depth: int) -> Iterator[tuple[str, ...]]:
         yield f"{'  ' * depth}{entry.id}", point(entry.center), point(entry.box.size, " x "), entry.caption
         for child in entry.children if parts else ():
-            yield from rows(objects[child - 1], depth + 1)
+            yield from rows(objects[child], depth + 1)
 
-    wholes = [entry for entry in objects if entry.parent is None]
+    wholes = [entry for entry in objects.values() if entry.parent is None]
     print_table(["id", "center", "size", "caption"], [row for entry in wholes for row in rows(entry, 0)])
 
 

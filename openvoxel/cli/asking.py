@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+import openvoxel
 from openvoxel.cli import answers
 from openvoxel.cli.options import (
     HERE,
@@ -53,11 +54,13 @@ def query(
     if view is None and (mask or overlay):
         raise QueryError("--mask and --overlay draw on a photo. Name one with --view.")
     from openvoxel.cli import pictures
+    from openvoxel.export import drawing
+    from openvoxel.export.destination import check_suffix
 
     if mask:
-        pictures.check_destination(mask, (".png",))
+        check_suffix(mask, (".png",))
     if overlay:
-        pictures.check_destination(overlay, (".png", ".jpg", ".jpeg"))
+        check_suffix(overlay, (".png", ".jpg", ".jpeg"))
     from openvoxel.scene.scene import Scene
 
     with showing_progress() as progress:
@@ -73,7 +76,7 @@ def query(
         if mask:
             pictures.save_picture(mask, answer.mask.astype("uint8") * 255)
         if overlay and photo is not None:
-            pictures.save_picture(overlay, pictures.overlay(photo, answer.mask))
+            pictures.save_picture(overlay, drawing.overlay(photo, answer.mask))
         if answer.ids and not answer.mask.any():
             print(printable(f"The answer is not visible in {view}."), file=sys.stderr)
     if as_json:
@@ -81,7 +84,7 @@ def query(
     else:
         answers.print_answer(answer)
         if explain:
-            answers.print_explanation(answer, opened.objects)
+            answers.print_explanation(answer, opened.scene_map.by_id)
     if not answer.ids:
         raise typer.Exit(NO_MATCH)
 
@@ -92,11 +95,12 @@ def list_objects(
     as_json: AsJson = False,
 ) -> None:
     """Show the objects as a table."""
-    from openvoxel.captioning.scene_map import SceneMap
-    from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+    from openvoxel.scene.corrections import read_corrections
+    from openvoxel.scene.folder import SceneFolder
 
-    scene_map = SceneFolder(scene).read_json("caption", SCENE_MAP, SceneMap)
+    folder = SceneFolder(scene)
+    scene_map = read_corrections(folder).current_map(folder) or openvoxel.open(scene).scene_map
     if as_json:
         print(json.dumps(scene_map.model_dump(), indent=2))
     else:
-        answers.print_objects(scene_map.objects, parts=parts)
+        answers.print_objects(scene_map.by_id, parts=parts)

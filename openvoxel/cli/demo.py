@@ -33,6 +33,7 @@ def demo(
     """Generate a small capture, run every stage on it with the real models, and answer a few queries."""
     from openvoxel.cli import pictures
     from openvoxel.evaluation.metrics import mask_iou
+    from openvoxel.export.drawing import overlay
     from openvoxel.scene.folder import SceneFolder, write_atomically, writing
     from openvoxel.scene.scene import Scene
     from openvoxel.synthetic.tabletop import Tabletop
@@ -62,7 +63,7 @@ def demo(
             answer = opened.query(text, view)
             assert answer.mask is not None
             path = scene / ANSWER_FOLDER / f"{text.replace(' ', '-')}.png"
-            pictures.save_picture(path, pictures.overlay(opened.photo(view), answer.mask))
+            pictures.save_picture(path, overlay(opened.photo(view), answer.mask))
             caption = answer.instances[0].caption if answer.ids else "(no match)"
             rows.append((text, f"{mask_iou(answer.mask, truth == number):.0f}", caption))
     print_table(["query", "IoU with the true mask", "caption of the answer"], rows)

@@ -57,8 +57,6 @@ def label(
     if (onto is None and neighbours > 1) or (onto and not out):
         raise SetupError("--neighbours needs --onto FILE, and that needs --out. Add what is missing.")
     if out:
-        if out.suffix.lower() != ".ply":
-            raise SetupError(f"{out} has the wrong suffix. Use .ply.")
         labelled_ply.check_destination(out, force=force)
     names, surface = _class_names(classes), onto and read_surface(onto)
     with showing_progress() as progress:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from openvoxel.cli import asking, batch, demo, evaluating, exporting, labelling, making
+from openvoxel.cli import asking, batch, demo, editing, evaluating, exporting, labelling, making, viewing
 from openvoxel.cli.terminal import printable
 from openvoxel.errors import OpenVoxelError
 
@@ -26,6 +26,8 @@ app.command("list")(asking.list_objects)
 app.command("label")(labelling.label)
 app.command("goal")(labelling.goal)
 app.command("eval")(evaluating.evaluate)
+app.command("view")(viewing.view)
+app.add_typer(editing.app, name="edit")
 app.command("export")(exporting.export)
 app.command("batch")(batch.batch)
 app.command("settings")(making.list_settings)

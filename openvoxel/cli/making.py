@@ -17,6 +17,7 @@ from openvoxel.cli.options import (
     ChatUrl,
     DamUrl,
     Device,
+    DropCorrections,
     Force,
     Holdout,
     Profile,
@@ -42,10 +43,13 @@ def run(
     chat_url: ChatUrl = None,
     dam_url: DamUrl = None,
     prompts: Prompts = None,
+    drop_corrections: DropCorrections = False,
 ) -> None:
     """Build, group and caption. Skips what is up to date and resumes what was cut off."""
     values, servers = changed_settings(changes, prompts, holdout), Servers(chat_url, dam_url)
-    run_stages(Request(scene, STAGES, capture, profile, values, device, force, svraster, servers))
+    run_stages(
+        Request(scene, STAGES, capture, profile, values, device, force, svraster, servers, drop_corrections)
+    )
 
 
 def build(
@@ -67,10 +71,15 @@ def build(
 
 
 def group(
-    scene: SceneOption = HERE, profile: Profile = None, changes: Changes = None, device: Device = "auto"
+    scene: SceneOption = HERE,
+    profile: Profile = None,
+    changes: Changes = None,
+    device: Device = "auto",
+    drop_corrections: DropCorrections = False,
 ) -> None:
     """Group the voxels into objects."""
-    run_stages(Request(scene, ["group"], None, profile, changed_settings(changes, None), device))
+    values = changed_settings(changes, None)
+    run_stages(Request(scene, ["group"], None, profile, values, device, drop_corrections=drop_corrections))
 
 
 def caption(

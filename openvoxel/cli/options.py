@@ -35,6 +35,9 @@ Force = Annotated[
     bool,
     typer.Option("--force", help="Replace a scene that was made from another capture or an SVRaster model."),
 ]
+DropCorrections = Annotated[
+    bool, typer.Option("--drop-corrections", help="Go on if new groups lack an object that was corrected.")
+]
 Holdout = Annotated[
     int | None,
     typer.Option(

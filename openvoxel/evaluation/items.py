@@ -135,9 +135,9 @@ class Scorer:
     @cached_property
     def _ids_by_class(self) -> dict[str, list[int]]:
         best = np.argmax([self._scene.similarities(name) for name in self._classes], axis=0)
-        wholes = [entry.id for entry in self._scene.objects if entry.parent is None]
+        wholes = {row: entry.id for row, entry in enumerate(self._scene.objects) if entry.parent is None}
         return {
-            name: [id_ for id_ in wholes if best[id_ - 1] == index]
+            name: [id_ for row, id_ in wholes.items() if best[row] == index]
             for index, name in enumerate(self._classes)
         }
 

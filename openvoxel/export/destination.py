@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from openvoxel.errors import SetupError
@@ -12,17 +12,35 @@ from openvoxel.scene.folder import write_atomically
 MARK_WITHIN = 200  # bytes
 
 
+def check_suffix(path: Path, suffixes: Sequence[str]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise SetupError(f"{path} has the wrong suffix. Use {' or '.join(suffixes)}.")
+
+
+def is_marked(path: Path, mark: bytes) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return mark in file.read(MARK_WITHIN)
+    return False
+
+
 def check_free(paths: Sequence[Path], marked: Path, mark: bytes, *, force: bool) -> None:
     """The files are an earlier result if ``marked`` begins with our ``mark``."""
-    with suppress(OSError), marked.open("rb") as file:
-        force = force or mark in file.read(MARK_WITHIN)
+    force = force or is_marked(marked, mark)
     if taken := [path for path in paths if path.is_dir() or (path.exists() and not force)]:
         raise SetupError(f"{taken[0]} exists. Choose another place, or pass --force to replace a file.")
 
 
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(
+            f"{path} cannot be written ({error.strerror}). Make room or choose another place."
+        ) from error
+
+
 def write_all(files: Mapping[Path, bytes]) -> None:
     for path, content in files.items():
-        try:
+        with writing_to(path):
             write_atomically(path, content)
-        except OSError as error:
-            raise SetupError(f"{path} cannot be written ({error.strerror}). Choose another place.") from error

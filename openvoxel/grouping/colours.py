@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from openvoxel.grouping.groups import rows_by_id
+from openvoxel.grouping.hierarchy import rows_by_id
 from openvoxel.voxels.harmonics import SH_CONSTANT
 from openvoxel.voxels.model import VoxelModel
 

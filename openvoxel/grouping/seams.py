@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openvoxel.grouping import colours
-from openvoxel.grouping.groups import rows_by_id
+from openvoxel.grouping.hierarchy import rows_by_id
 from openvoxel.grouping.neighbours import STRAY_VOXELS, connected_pieces
 from openvoxel.voxels.model import VoxelModel
 

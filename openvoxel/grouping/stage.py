@@ -19,7 +19,8 @@ from openvoxel.grouping.colours import unlikeness
 from openvoxel.grouping.consensus import Togetherness, wholes
 from openvoxel.grouping.drift import Drift
 from openvoxel.grouping.fields import CentroidField, GroupField, VoteField, project
-from openvoxel.grouping.groups import Groups, rows_by_id
+from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hierarchy import rows_by_id
 from openvoxel.grouping.hunches import MAX_AREA
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import nearest_voxels, touching

@@ -93,7 +93,7 @@ def _reason(weighed: Weighed, row: int, belief: float) -> Reason:
 
 def find_by_reading(text: str, matcher: Matcher, reader: MapReader, picture: np.ndarray | None) -> Finding:
     """The reader chooses. The scores only order a shortlist and the runners-up."""
-    ranked = (np.argsort(-matcher.scores(text), kind="stable") + 1).tolist()
+    ranked = matcher.ranked_ids(text)
     reading = reader.read(text, ranked, picture)
     notes = []
     if reading.objects_read < len(ranked):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,8 +11,9 @@ from scipy.special import expit
 
 from openvoxel.captioning.scene_map import Evidence, SceneObject
 from openvoxel.captioning.wording import UNRECOGNISED
-from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.models.roles import ImageEmbedder, TextEmbedder
+from openvoxel.retrieval.given_names import GivenNames
 from openvoxel.settings import QuerySettings
 
 # Sentence similarities spread about six times as widely as SigLIP's, and small models' captions are the
@@ -48,6 +49,9 @@ LEAST_LEAD = 0.03
 LEAST_FIT = 0.01
 LEAST_CANDIDATES = 12
 REMEMBERED_PHRASES = 256
+# How far a thing leads all others for the name that the user gave it, and for that name's last words.
+NAME_LEAD = 0.25
+KIND_LEAD = 0.001
 # Where any thing will do: what a backdrop is worth against a plain object, and so a group that is
 # unrecognised or rests on nothing, as the stray pieces of furniture do.
 UNLIKELY_THING = 0.3
@@ -69,12 +73,14 @@ class Matcher:
         self,
         objects: Sequence[SceneObject],
         evidence: Evidence,
-        groups: Groups,
+        groups: Hierarchy,
         image_embedder: ImageEmbedder,
         text_embedder: TextEmbedder,
         settings: QuerySettings,
     ) -> None:
-        """An entry's row is its id less 1."""
+        self._ids = [entry.id for entry in objects]
+        self._row_of = {id_: row for row, id_ in enumerate(self._ids)}
+        self.names = GivenNames(objects)
         self._evidence, self._settings, self._groups = evidence, settings, groups
         self._image_embedder, self._text_embedder = image_embedder, text_embedder
         self._sizes = np.array([entry.voxels for entry in objects])
@@ -84,9 +90,10 @@ class Matcher:
             [bool(e.relations) and e.relations[0].kind not in ("on", "in") for e in objects]
         )
         self._links: list[list[tuple[int, float]]] = [[] for _ in objects]
-        for (first, second), share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
-            self._links[first - 1].append((second - 1, share))
-            self._links[second - 1].append((first - 1, share))
+        for pair, share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
+            first, second = self._rows(pair)
+            self._links[first].append((second, share))
+            self._links[second].append((first, share))
         self._compared: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def prepare(self, texts: Sequence[str]) -> None:
@@ -103,7 +110,17 @@ class Matcher:
 
     def scores(self, text: str) -> np.ndarray:
         """In the map's order."""
-        return sum(self._similarities(text), start=np.zeros(len(self._sizes)))
+        scores = sum(self._similarities(text), start=np.zeros(len(self._sizes)))
+        for row, exactly in self.names.answering_to(text):
+            best = max(np.add(*self._similarities(text)).max(), self._bars[row])
+            scores[row] = best + self._handicaps[row] + (NAME_LEAD if exactly else KIND_LEAD)
+        return scores
+
+    def score(self, text: str, id_: int) -> float:
+        return float(self.scores(text)[self._row_of[id_]])
+
+    def ranked_ids(self, text: str) -> list[int]:
+        return [self._ids[row] for row in np.argsort(-self.scores(text), kind="stable")]
 
     def candidates(self, text: str, visible_ids: np.ndarray | None = None) -> list[Candidate]:
         """Separate things, best first: all that may fit, and some that do not."""
@@ -114,7 +131,7 @@ class Matcher:
         matches = self._settings.always_answer | (scores >= self._bars)
         passes = standing >= standing[matches].min(initial=np.inf)
         if visible_ids is not None:
-            standing[visible_ids[visible_ids > 0] - 1] += VISIBLE_BONUS
+            standing[self._rows(visible_ids[visible_ids > 0].tolist())] += VISIBLE_BONUS
         ranked = np.lexsort((-standing, ~passes))
         usual = float(np.median(scores[~self._is_part]))
         lead = max(scores[ranked[0]] - usual, LEAST_LEAD)
@@ -124,7 +141,7 @@ class Matcher:
         taken: set[int] = set()
         for row, preference in zip(ranked.tolist(), preferences.tolist(), strict=True):
             wanted = len(found) < LEAST_CANDIDATES or fits[row] >= LEAST_FIT
-            if wanted and taken.isdisjoint(self._groups.families[row + 1]):
+            if wanted and taken.isdisjoint(self._groups.families[self._ids[row]]):
                 ids = self._with_pieces([row], scores, usual, taken)
                 taken.update(self._groups.with_parts(ids))
                 found.append(self._candidate(ids, text, scores[row], fits[row], preference, passes[row]))
@@ -132,7 +149,7 @@ class Matcher:
 
     def parts(self, text: str, ids: Sequence[int]) -> list[Candidate]:
         """Of the thing that ``ids`` make up, best first."""
-        rows = np.array(self._groups.with_parts(ids)[1:], int) - 1
+        rows = np.array(self._rows(self._groups.with_parts(ids)[1:]), int)
         if not len(rows):
             return []
         scores = self.scores(text or "part")[rows]
@@ -141,7 +158,7 @@ class Matcher:
         passes = self._settings.always_answer | (scores >= self._settings.min_score - PART_ALLOWANCE)
         found: list[Candidate] = []
         for i in np.argsort(behind, kind="stable"):
-            id_, taken = int(rows[i]) + 1, self._groups.with_parts([part.ids[0] for part in found])
+            id_, taken = self._ids[rows[i]], self._groups.with_parts([part.ids[0] for part in found])
             if set(taken).isdisjoint(self._groups.families[id_]):
                 found.append(
                     self._candidate(
@@ -153,8 +170,11 @@ class Matcher:
     def chosen(self, ids: Sequence[int], text: str) -> Candidate:
         """What something else has picked."""
         scores = self.scores(text)
-        pieces = self._with_pieces([id_ - 1 for id_ in ids], scores, float(np.median(scores)), set())
-        return self._candidate(pieces, text, scores[ids[0] - 1], 1, 1, True)
+        pieces = self._with_pieces(self._rows(ids), scores, float(np.median(scores)), set())
+        return self._candidate(pieces, text, scores[self._row_of[ids[0]]], 1, 1, True)
+
+    def _rows(self, ids: Iterable[int]) -> list[int]:
+        return [self._row_of[id_] for id_ in ids]
 
     def _candidate(
         self,
@@ -165,7 +185,7 @@ class Matcher:
         preference: float,
         passes: bool,
     ) -> Candidate:
-        looks = float(self._similarities(text)[0][ids[0] - 1])
+        looks = float(self._similarities(text)[0][self._row_of[ids[0]]])
         return Candidate(ids, float(score), looks, float(fit), float(preference), bool(passes))
 
     def _any_things(self) -> list[Candidate]:
@@ -176,7 +196,7 @@ class Matcher:
         )
         preferences = np.where(backdrop, UNLIKELY_THING, 1)
         return [
-            Candidate([row + 1], 0.0, 0.0, fit, preference, True)
+            Candidate([self._ids[row]], 0.0, 0.0, fit, preference, True)
             for row, fit, preference in zip(rows.tolist(), fits.tolist(), preferences.tolist(), strict=True)
         ]
 
@@ -194,7 +214,7 @@ class Matcher:
     def _handicaps(self) -> np.ndarray:
         if not self._is_part.any():
             return np.zeros(len(self._sizes))
-        wholes = np.array([*map(self._groups.whole_of, self._groups.families)]) - 1
+        wholes = self._rows(map(self._groups.whole_of, self._ids))
         emptier = (self._emptiness - self._emptiness[wholes]).clip(min=0)
         return PART_PENALTY * self._is_part + EMPTY_WEIGHT * emptier
 
@@ -215,9 +235,9 @@ class Matcher:
                 alike = share >= SOMETIMES and scores[row] >= least
                 limit = LIKE_SIZE if scores[row] >= FAIR_SCORE * scores[best] else PART_SIZE
                 attached = share >= NEARLY_ALWAYS and self._sizes[row] <= limit * self._sizes[pieces].sum()
-                if row not in pieces and row + 1 not in taken and (alike or attached):
+                if row not in pieces and self._ids[row] not in taken and (alike or attached):
                     pieces.append(row)
-        return [row + 1 for row in pieces]
+        return [self._ids[row] for row in pieces]
 
 
 def _fit(behind: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from openvoxel.errors import QueryError
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.relations import layout
 from openvoxel.relations.layout import Layout, Viewpoint
 from openvoxel.relations.shapes import Shapes
@@ -78,12 +78,15 @@ class Search:
     """One query's."""
 
     def __init__(
-        self, matcher: Matcher, groups: Groups, shapes: Callable[[], Shapes], sight: Sight | None
+        self, matcher: Matcher, groups: Hierarchy, shapes: Callable[[], Shapes], sight: Sight | None
     ) -> None:
         self._matcher, self._groups, self._shapes, self._sight = matcher, groups, shapes, sight
         self.notes: list[str] = []
 
     def weigh(self, plan: Plan, *, in_view: bool = False) -> Weighed:
+        if plan.words in self._matcher.names:
+            # "Left speaker" is then no matter of where one stands.
+            plan = Plan(plan.words, every=plan.every, words=plan.words)
         self._matcher.prepare([plan.phrase, *(a.phrase for r in plan.all_relations() for a in r.anchors)])
         if self._sight is None and (blind := [r for r in plan.relations if r.kind in NEED_A_VIEW]):
             if all(relation.doubtful for relation in blind):
@@ -172,7 +175,7 @@ class Search:
             for part in self._matcher.parts(plan.phrase, owner.ids)
         ]
         best = owners.candidates[0]
-        as_whole = self._matcher.scores(plan.phrase or "part")[best.ids[0] - 1]
+        as_whole = self._matcher.score(plan.phrase or "part", best.ids[0])
         if as_whole >= max([NAMES_THE_WHOLE * best.score, *(part.score for part, _ in found)]):
             return None
         if not found:

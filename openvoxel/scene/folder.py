@@ -228,8 +228,6 @@ class SceneWriter(SceneFolder):
         if manifest != self.manifest:
             _save(self.path, manifest)
             self.manifest = manifest
-        if self.has("caption") and not (self.path / SCENE_MAP).exists():
-            write_atomically(self.path / SCENE_MAP, self.read("caption", SCENE_MAP))
 
     def _sweep(self, finished: Stage) -> None:
         """Remove results that the manifest no longer names, and the finished stage's checkpoints."""

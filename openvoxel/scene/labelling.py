@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from openvoxel.captioning.scene_map import SceneMap
 from openvoxel.capture.images import file_digest
 from openvoxel.errors import SceneError, SetupError
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.roles import TextEmbedder
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction, ups_without_cameras
-from openvoxel.scene import results
-from openvoxel.scene.folder import SCENE_MAP, FolderCheckpoints, SceneFolder, fingerprint, writing
+from openvoxel.retrieval.given_names import GivenNames
+from openvoxel.scene.contents import Contents
+from openvoxel.scene.folder import FolderCheckpoints, SceneFolder, fingerprint, writing
 from openvoxel.semantics.backbone import Backbone
 from openvoxel.semantics.classes import with_rivals
 from openvoxel.semantics.cloud import Cloud
@@ -38,30 +38,24 @@ NETWORKS = ("openscene", "mosaic3d")
 
 @dataclass(frozen=True)
 class Labeller:
-    folder: SceneFolder
-    rasterizer: Rasterizer
+    contents: Contents
     settings: Settings
     models: ModelLibrary
     progress: Progress
     checkpoint: Path | None = None  # a network's weights
     metres_per_unit: float | None = None  # in place of what the capture says
 
-    def __post_init__(self) -> None:
-        if (self.backbone in NETWORKS) != (self.checkpoint is not None):
-            raise SetupError(
-                "--checkpoint FILE goes with --backbone openscene or mosaic3d. Give both or neither."
-            )
-
     def label(self, classes: Sequence[str], *, remember: bool) -> Labels:
-        """With ``remember``, these become the scene's labels."""
-        labels = (
-            self._group_classes.label(classes) if self.backbone == "groups" else self._by_geometry(classes)
-        )
+        """Of the voxels that were not removed. With ``remember``, these become the scene's labels."""
+        self._check_weights()
+        by_groups = self.backbone == "groups"
+        labels = self._group_classes.label(classes) if by_groups else self._by_geometry(classes)
         if remember:
             with writing(self.folder.path) as folder:
                 arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
+                arrays |= {"corrections": self._corrections_digest} if by_groups else {}
                 save_value(folder.store(self._latest_name), LATEST, labels.classes, arrays)
-        return labels
+        return labels.only(self.contents.kept)
 
     def points_of(self, name: str) -> np.ndarray:
         """From the scene's labels if they have this class. Else it competes with theirs and usual ones."""
@@ -86,7 +80,25 @@ class Labeller:
             raise SceneError(
                 f"the labels in {self.folder.path} do not fit its voxels. Run `openvoxel label` again."
             )
-        return Labels(classes, self.rasterizer.model.world_centers(), arrays["labels"], arrays["uncertainty"])
+        if "corrections" in arrays and not np.array_equal(arrays["corrections"], self._corrections_digest):
+            labels = self._group_classes.label(classes)
+        else:
+            centers = self.rasterizer.model.world_centers()
+            labels = Labels(classes, centers, arrays["labels"], arrays["uncertainty"])
+        return labels.only(self.contents.kept)
+
+    @property
+    def folder(self) -> SceneFolder:
+        return self.contents.folder
+
+    @property
+    def rasterizer(self) -> Rasterizer:
+        """With all that was captured: what the user removed may still stand in a robot's way."""
+        return self.contents.stored.rasterizer
+
+    @property
+    def _corrections_digest(self) -> np.ndarray:
+        return np.frombuffer(fingerprint([*map(str, self.contents.corrections)]).encode(), np.uint8)
 
     @property
     def backbone(self) -> str:
@@ -107,17 +119,19 @@ class Labeller:
 
     @cached_property
     def cloud(self) -> Cloud:
-        cameras = [view.camera for view in results.load_views(self.folder) if not view.held_out]
+        return Cloud.of(
+            self.rasterizer, self.contents.stored.cameras, self.up, self.settings.label.max_points
+        )
+
+    @property
+    def up(self) -> np.ndarray:
+        cameras = self.contents.stored.cameras
         up = self.settings.label.up or self.settings.caption.up
         if up is None and self.folder.has("caption"):
-            up = self.folder.read_json("caption", SCENE_MAP, SceneMap).up
+            up = self.contents.stored.scene_map.up
         if up is not None:
-            direction = np.divide(up, np.linalg.norm(up))
-        elif cameras:
-            direction = up_direction(self.rasterizer, cameras)
-        else:
-            direction = self._up_from_surfaces()
-        return Cloud.of(self.rasterizer, cameras, direction, self.settings.label.max_points)
+            return np.divide(up, np.linalg.norm(up))
+        return up_direction(self.rasterizer, cameras) if cameras else self._up_from_surfaces()
 
     def _up_from_surfaces(self) -> np.ndarray:
         sketch = Cloud.of(self.rasterizer, [], np.array([0.0, 0, 1]), SKETCH_POINTS)
@@ -133,10 +147,11 @@ class Labeller:
 
     @cached_property
     def _group_classes(self) -> GroupClasses:
-        evidence, names = results.load_evidence(self.folder)
+        evidence, names = self.contents.evidence(self.models)
         return GroupClasses(
             self.cloud,
-            results.load_groups(self.folder, masks=False),
+            self.contents.groups,
+            GivenNames(self.contents.scene_map.objects),
             evidence,
             self.models.region_embedder(names.image_embedder),
             self.models.text_embedder(names.text_embedder),
@@ -144,9 +159,16 @@ class Labeller:
         )
 
     def utto(self, store: Checkpoints) -> Utto:
+        self._check_weights()
         backbone, text_embedder = self._backbone_and_texts()
         patch_embedder = cache(lambda: self.models.patch_embedder(self.settings.label.depth_model))
         return Utto(self.cloud, backbone, text_embedder, patch_embedder, store, self.progress)
+
+    def _check_weights(self) -> None:
+        if (self.backbone in NETWORKS) != (self.checkpoint is not None):
+            raise SetupError(
+                "--checkpoint FILE goes with --backbone openscene or mosaic3d. Give both or neither."
+            )
 
     def _by_geometry(self, classes: Sequence[str]) -> Labels:
         with writing(self.folder.path) as folder:

@@ -32,6 +32,7 @@ from openvoxel.scene.folder import (
     stage_folder_name,
     writing,
 )
+from openvoxel.scene.keeping import CorrectionKeeper
 from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.source import Capture, imported_model
 from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile
@@ -73,7 +74,9 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
                 "with -s, or pass --force to replace it."
             )
         plan = CaptionPlan(settings, request.servers)
-        runner = _Runner(folder, capture, imported, settings, plan, loader, models or ModelLibrary(loader))
+        keeper = CorrectionKeeper(folder, loader, may_drop=request.drop_corrections)
+        library = models or ModelLibrary(loader)
+        runner = _Runner(folder, capture, imported, settings, plan, loader, library, keeper)
         for stage in STAGES[: STAGES.index(request.stages[0])]:
             runner.require(stage)
         if "caption" in request.stages and plan.concerns_servers and not all(map(runner.is_current, STAGES)):
@@ -81,6 +84,7 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         for stage in request.stages:
             runner.bring_up_to_date(stage)
         folder.update(**runner.provenance())
+        keeper.apply()
 
 
 def _check_depth_only(request: Request, settings: Settings, recorded: Manifest | None) -> None:
@@ -126,6 +130,7 @@ class _Runner:
     caption_plan: CaptionPlan
     loader: Loader
     models: ModelLibrary
+    corrections: CorrectionKeeper
 
     def require(self, stage: Stage) -> None:
         self.folder.record(stage)
@@ -152,6 +157,7 @@ class _Runner:
         seconds = round(time.monotonic() - start, 1)
         effort = Effort(seconds=seconds, resumed=resumed, machine=describe_machine(self.loader.device))
         self.folder.commit(stage, wanted, files, effort, **self.provenance())
+        self.corrections.apply()
 
     def provenance(self) -> dict[str, object]:
         """The manifest's fields on what the results were made from."""
@@ -223,14 +229,16 @@ class _Runner:
             )
 
     def _group(self, wanted: str) -> dict[str, bytes]:
+        rasterizer = self._rasterizer()
         groups = group(
-            self._rasterizer(),
+            rasterizer,
             self._training_views,
             self.models.segmenter(self.settings.models.segmenter),
             self.settings.group,
             self.loader.progress,
             self.folder.checkpoints("group", wanted),
         )
+        self.corrections.check(rasterizer.model, groups)
         return results.group_files(groups)
 
     def _caption(self, wanted: str) -> dict[str, bytes]:

@@ -24,3 +24,4 @@ class Request:
     force: bool = False  # replace a scene that was built from another capture or an SVRaster model
     svraster: Path | None = None  # take the voxels from this model
     servers: Servers = field(default_factory=Servers)
+    drop_corrections: bool = False  # those whose objects new groups do not have

@@ -1,10 +1,9 @@
-"""A finished scene: renders views, answers queries and gives labels."""
+"""A finished scene: renders views, answers queries, takes corrections and gives labels."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,24 +17,19 @@ from openvoxel.capture.views import View, find_view
 from openvoxel.errors import CaptureError, QueryError, SceneError, SetupError
 from openvoxel.geometry.box import Box, as_point
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.groups import Groups
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
-from openvoxel.models.roles import Chat
 from openvoxel.models.servers import Servers
 from openvoxel.raster.rasterizer import Hits, Rasterizer
-from openvoxel.relations.shapes import Shapes
-from openvoxel.relations.up import up_direction
-from openvoxel.retrieval.chat_planner import plan_by_chat
-from openvoxel.retrieval.finding import Finding, checked_query, find_by_plan, find_by_reading
-from openvoxel.retrieval.map_reader import MapReader, checked_image
-from openvoxel.retrieval.matcher import Candidate, Matcher
-from openvoxel.retrieval.parser import parse
-from openvoxel.retrieval.plan import Plan
-from openvoxel.retrieval.search import Search, Sight
-from openvoxel.scene import results
+from openvoxel.retrieval.finding import checked_query
+from openvoxel.retrieval.map_reader import checked_image
+from openvoxel.retrieval.matcher import Candidate
 from openvoxel.scene.answers import Answer, Frame, Instance
-from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+from openvoxel.scene.contents import Contents, Stored
+from openvoxel.scene.corrections import Correction, corrections_stamp, read_corrections
+from openvoxel.scene.editing import Editor
+from openvoxel.scene.finder import Finder
+from openvoxel.scene.folder import SceneFolder, writing
 from openvoxel.scene.labelling import Labeller
 from openvoxel.semantics.classes import checked_classes, checked_name
 from openvoxel.semantics.floor_map import FloorMap
@@ -63,9 +57,11 @@ class Scene:
         """``changes`` are to the settings of queries and labels, and are not stored."""
         self._servers = Servers(chat_url)
         self._folder = SceneFolder(Path(path).absolute())
-        self._device = choose_device(device)
+        self._stored = Stored(self._folder, choose_device(device))
+        self._contents: tuple[tuple[int, ...], Contents] | None = None
+        self._last_finder: Finder | None = None
         self._progress = progress or Progress()
-        self._models = models or ModelLibrary(Loader(self._device, self._progress))
+        self._models = models or ModelLibrary(Loader(self._stored.device, self._progress))
         self.settings = self._folder.manifest.settings.changed(changes or {})
         if fixed := [name for name in changes or () if not name.startswith(CHANGEABLE)]:
             raise SetupError(f"{fixed[0]} has no effect on a query or on labels. Give it to `openvoxel run`.")
@@ -79,9 +75,21 @@ class Scene:
         """The entries of the scene map: the whole objects, then the parts."""
         return self.scene_map.objects
 
-    @cached_property
+    def object(self, id_: int) -> SceneObject:
+        """The entry of an object or a part."""
+        return self.contents.entry(id_)
+
+    @property
     def scene_map(self) -> SceneMap:
-        return self._folder.read_json("caption", SCENE_MAP, SceneMap)
+        return self.contents.scene_map
+
+    @property
+    def contents(self) -> Contents:
+        """With the corrections as they stand now, whichever program made them."""
+        stamp = corrections_stamp(self._folder)
+        if self._contents is None or self._contents[0] != stamp:
+            self._contents = stamp, Contents(self._stored, read_corrections(self._folder))
+        return self._contents[1]
 
     @property
     def views(self) -> list[str]:
@@ -93,6 +101,11 @@ class Scene:
         """The names of the photos that are at hand and that no stage has seen."""
         views = [] if self.settings.build.depth_only else self._views
         return [view.name for view in views if view.held_out and view.photo_path.exists()]
+
+    @property
+    def up(self) -> np.ndarray:
+        """A unit vector in the world."""
+        return self.labeller(None, None).up
 
     def camera(self, view: str | Camera) -> Camera:
         return view if isinstance(view, Camera) else find_view(self._views, view).camera
@@ -119,10 +132,14 @@ class Scene:
         )
 
     def render(self, view: str | Camera) -> Frame:
-        picture = self._rasterizer.render(self.camera(view))
+        contents = self.contents
+        picture = contents.rasterizer.render(self.camera(view))
         hits = picture.hits
         return Frame(
-            hits.camera, picture.color.cpu().numpy(), hits.depth.cpu().numpy(), lambda: self._ids(hits)
+            hits.camera,
+            picture.color.cpu().numpy(),
+            hits.depth.cpu().numpy(),
+            lambda: hits.ids(contents.voxel_ids).cpu().numpy(),
         )
 
     def query(
@@ -141,7 +158,7 @@ class Scene:
         self._folder.record("caption")
         camera = None if view is None else self.camera(view)
         hits = None if camera is None else self._rasterizer.trace(camera)
-        found = self._find(text, hits, self._picture_for_chat(camera, image), every)
+        found = self._finder.find(text, hits, self._picture_for_chat(camera, image), every)
         ids = [id_ for match in found.matches for id_ in match.ids]
         mask = (
             None if hits is None else self._mask(ids, hits, isolated=self.settings.query.mask == "isolated")
@@ -153,13 +170,42 @@ class Scene:
 
     def mask(self, ids: Sequence[int], view: str | Camera, *, isolated: bool = False) -> np.ndarray:
         """[H, W] bool where these objects or parts show or, if ``isolated``, would with nothing in front."""
-        if unknown := [id_ for id_ in ids if id_ not in self._groups.families]:
-            raise QueryError(f"the scene has no id {unknown[0]}. `openvoxel list --parts` shows them.")
+        self.contents.check_ids(list(ids))
         return self._mask(ids, self._rasterizer.trace(self.camera(view)), isolated=isolated)
 
     def similarities(self, text: str) -> np.ndarray:
         """Each entry's score for ``text``, in the map's order."""
-        return self._matcher.scores(checked_query(text))
+        return self._finder.matcher.scores(checked_query(text))
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """Oldest first."""
+        return list(self.contents.corrections)
+
+    def rename(self, id_: int, name: str) -> Correction:
+        """The name replaces the caption, and a query for it finds this object."""
+        with self._editing() as editor:
+            return editor.rename(id_, name)
+
+    def merge(self, ids: Sequence[int]) -> Correction:
+        """Makes them one, with the first one's id and caption."""
+        with self._editing() as editor:
+            return editor.merge(ids)
+
+    def split(self, id_: int) -> Correction:
+        """Gives back what was merged into it or else makes objects of its parts. A part becomes an object."""
+        with self._editing() as editor:
+            return editor.split(id_)
+
+    def remove(self, ids: Sequence[int]) -> Correction:
+        """Takes them out of answers, renderings and exports."""
+        with self._editing() as editor:
+            return editor.remove(ids)
+
+    def undo(self) -> Correction:
+        """Takes back the last correction, and returns it."""
+        with self._editing() as editor:
+            return editor.undo()
 
     def label(
         self,
@@ -171,6 +217,10 @@ class Scene:
     ) -> Labels:
         """The best of ``classes`` for each voxel. With ``remember``, the scene keeps them for ``goals``."""
         return self.labeller(checkpoint, metres_per_unit).label(checked_classes(classes), remember=remember)
+
+    def latest_labels(self) -> Labels | None:
+        """Those that ``label`` last kept."""
+        return self.labeller(None, None).latest()
 
     def goals(
         self,
@@ -191,8 +241,7 @@ class Scene:
     def labeller(self, checkpoint: str | PathLike[str] | None, metres_per_unit: float | None) -> Labeller:
         weights = None if checkpoint is None else Path(checkpoint)
         return Labeller(
-            self._folder,
-            self._rasterizer,
+            self.contents,
             self.settings,
             self._models,
             self._progress,
@@ -200,35 +249,12 @@ class Scene:
             metres_per_unit,
         )
 
-    def _find(self, text: str, hits: Hits | None, picture: np.ndarray | None, every: bool) -> Finding:
-        settings = self.settings.query
-        if settings.method == "chat":
-            if every:
-                raise QueryError(
-                    "a chat model that reads the map gives one thing. Set query.method=embeddings."
-                )
-            return find_by_reading(text, self._matcher, self._reader, picture)
-        if settings.planner == "chat":
-            plan = plan_by_chat(self._chat, text, picture, self.settings)
-        else:
-            plan = parse(text) if settings.planner == "parser" else Plan(text, words=text)
-        sight = None if hits is None else Sight(hits.camera, self._visible_ids(hits))
-        search = Search(self._matcher, self._groups, lambda: self._shapes, sight)
-        return find_by_plan(
-            replace(plan, every=every or plan.every), search, always_answer=settings.always_answer
-        )
-
-    def _visible_ids(self, hits: Hits) -> np.ndarray:
-        shown = set(hits.ids(self._finest_ids).unique().tolist())
-        return np.array(
-            [id_ for id_, family in self._groups.families.items() if not shown.isdisjoint(family)], int
-        )
-
     def _mask(self, ids: Sequence[int], hits: Hits, *, isolated: bool) -> np.ndarray:
-        members = self._finest_ids.new_tensor(self._groups.with_parts(ids))
+        finest = self.contents.finest_ids
+        members = finest.new_tensor(self.contents.groups.with_parts(ids))
         if not isolated:
-            return torch.isin(hits.ids(self._finest_ids), members).cpu().numpy()
-        chosen = self._rasterizer.model.select(torch.isin(self._finest_ids, members))
+            return torch.isin(hits.ids(finest), members).cpu().numpy()
+        chosen = self._rasterizer.model.select(torch.isin(finest, members))
         return Rasterizer(chosen).trace(hits.camera).solid.cpu().numpy()
 
     def _picture_for_chat(self, camera: Camera | None, image: np.ndarray | None) -> np.ndarray | None:
@@ -244,64 +270,33 @@ class Scene:
         # Not the photo, which no model may see on the way to its mask.
         return (self.render(camera.limited_to(VIEW_SIZE)).color * 255).round().astype(np.uint8)
 
-    def _ids(self, hits: Hits) -> np.ndarray:
-        return hits.ids(self._voxel_ids).cpu().numpy()
-
     def _instance(self, match: Candidate) -> Instance:
-        pieces = [self.objects[id_ - 1] for id_ in match.ids]
+        pieces = [*map(self.object, match.ids)]
         center = np.average(
             [piece.center for piece in pieces], axis=0, weights=[piece.voxels for piece in pieces]
         )
         box = Box.around([piece.box for piece in pieces])
         return Instance(match.ids, pieces[0].caption, match.score, as_point(center), box)
 
-    @cached_property
+    @property
     def _views(self) -> list[View]:
-        return results.load_views(self._folder)
+        return self._stored.views
 
-    @cached_property
+    @property
     def _rasterizer(self) -> Rasterizer:
-        return Rasterizer(results.load_model(self._folder, self._device))
+        return self.contents.rasterizer
 
-    @cached_property
-    def _groups(self) -> Groups:
-        return results.load_groups(self._folder, masks=False)
+    @property
+    def _finder(self) -> Finder:
+        if self._last_finder is None or self._last_finder.contents is not self.contents:
+            self._last_finder = Finder(self.contents, self.settings, self._models, self._servers)
+        return self._last_finder
 
-    @cached_property
-    def _voxel_ids(self) -> torch.Tensor:
-        if self._groups.voxel_ids.shape != (len(self._rasterizer.model),):
-            raise SceneError(
-                f"the groups in {self.path} do not fit its voxels. Make the scene again in a new folder."
-            )
-        return torch.tensor(self._groups.voxel_ids, device=self._device)
-
-    @cached_property
-    def _reader(self) -> MapReader:
-        return MapReader(self._chat, self.objects, self.settings)
-
-    @cached_property
-    def _chat(self) -> Chat:
-        return self._models.chat(self.settings.models.chat, self.settings.chat, self._servers.chat_url)
-
-    @cached_property
-    def _shapes(self) -> Shapes:
-        model = self._rasterizer.model
-        cameras = [view.camera for view in self._views if not view.held_out]
-        up = np.array(self.scene_map.up or up_direction(self._rasterizer, cameras))
-        return Shapes(model.world_centers(), model.world_sizes(), self._groups.voxel_rows(), up)
-
-    @cached_property
-    def _finest_ids(self) -> torch.Tensor:
-        return self._voxel_ids.new_tensor(self._groups.finest_ids)
-
-    @cached_property
-    def _matcher(self) -> Matcher:
-        evidence, names = results.load_evidence(self._folder)
-        return Matcher(
-            self.objects,
-            evidence,
-            self._groups,
-            self._models.image_embedder(names.image_embedder),
-            self._models.text_embedder(names.text_embedder),
-            self.settings.query,
-        )
+    @contextmanager
+    def _editing(self) -> Iterator[Editor]:
+        self._folder.record("caption")
+        with writing(self.path) as folder:
+            if folder.manifest.stages != self._folder.manifest.stages:
+                raise SceneError(f"{self.path} has been made anew, and its ids with it. Open it again.")
+            yield Editor(folder, self.contents)
+        self._contents = None

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.special import softmax
 
 from openvoxel.captioning.scene_map import Evidence
-from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.models.roles import RegionEmbedder, TextEmbedder
+from openvoxel.retrieval.given_names import GivenNames
 from openvoxel.retrieval.matcher import CAPTION_WEIGHT
 from openvoxel.semantics.backbone import SHARPNESS, Augmentation
 from openvoxel.semantics.classes import prototypes
@@ -26,7 +27,8 @@ CENTRING = 0.5
 @dataclass(frozen=True)
 class GroupClasses:
     cloud: Cloud
-    groups: Groups
+    groups: Hierarchy
+    names: GivenNames
     evidence: Evidence
     by_looks: RegionEmbedder
     by_caption: TextEmbedder
@@ -34,23 +36,33 @@ class GroupClasses:
 
     def label(self, classes: Sequence[str]) -> Labels:
         """A voxel of no object takes the nearest one's class, and is wholly uncertain."""
-        looks = self.evidence.pictures[: self.groups.count] + self._in_surroundings
-        captions = self.evidence.texts[: self.groups.count] @ self.by_caption.embed_texts(classes).T
+        count = len(self.groups.wholes)
+        looks = self.evidence.pictures[:count] + self._in_surroundings
+        captions = self.evidence.texts[:count] @ self.by_caption.embed_texts(classes).T
         scores = looks @ prototypes(classes, self.by_looks, ensemble=True).T + CAPTION_WEIGHT * captions.max(
             axis=1
         )
+        for column, name in enumerate(classes):
+            for row, exactly in self.names.answering_to(name):
+                if row < count:
+                    scores[row, column] += 1 + exactly
         doubt = 1 - softmax(SHARPNESS * scores, axis=1).max(axis=1)
-        grouped, rows = self.groups.voxel_ids > 0, self.groups.voxel_ids - 1
+        grouped, rows = self._numbers > 0, self._numbers - 1
         centers, labels = self.cloud.rasterizer.model.world_centers(), scores.argmax(axis=1)[rows]
         known = Labels(list(classes), centers[grouped], labels[grouped], doubt[rows[grouped]])
         labels[~grouped] = known.at(centers[~grouped]).labels
         return Labels(known.classes, centers, labels, np.where(grouped, doubt[rows], 1).astype(np.float32))
 
     @cached_property
+    def _numbers(self) -> np.ndarray:
+        """[N] each voxel's object, counted from 1 without the gaps that corrections leave."""
+        return np.searchsorted([0, *self.groups.wholes], self.groups.voxel_ids)
+
+    @cached_property
     def _in_surroundings(self) -> np.ndarray:
         """A crop of a plain surface could be a floor, a top or a wall. Where it lies says which."""
-        ids, cameras = self.groups.voxel_ids, viewpoints(self.cloud, Augmentation(), self.views)
+        ids, cameras = self._numbers, viewpoints(self.cloud, Augmentation(), self.views)
         seen, vectors = embedded_regions(self.cloud, cameras, ids, self.by_looks, colour=True)
-        table = np.zeros((self.groups.count + 1, vectors.shape[1]), np.float32)
+        table = np.zeros((len(self.groups.wholes) + 1, vectors.shape[1]), np.float32)
         table[seen] = centred(vectors, np.bincount(ids)[seen], CENTRING)
         return table[1:]

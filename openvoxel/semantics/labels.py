@@ -22,6 +22,9 @@ class Labels:
     labels: np.ndarray = field(repr=False)  # [N] rows of ``classes``
     uncertainty: np.ndarray = field(repr=False)  # [N] in 0..1
 
+    def only(self, keep: np.ndarray) -> Labels:
+        return Labels(self.classes, self.points[keep], self.labels[keep], self.uncertainty[keep])
+
     def at(self, points: np.ndarray, neighbours: int = 1) -> Labels:
         """Each of [P, 3] points takes the most frequent class among its nearest, and in a tie the nearer.
 

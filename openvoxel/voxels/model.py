@@ -11,10 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.voxels.harmonics import SH_CONSTANT
 from openvoxel.voxels.octree import MAX_LEVEL, check_leaves, lowest_corners
 
 # The activation is exponential below this raw density, and the identity above.
 KNEE = 1.1
+CLEAR = -80.0  # a raw density that activates to nothing
 
 
 class VoxelSpace(BaseModel):
@@ -87,6 +89,23 @@ class VoxelModel:
             shs=self.shs[keep],
             guessed=None if self.guessed is None else self.guessed[keep],
         )
+
+    def cleared(self, gone: Tensor) -> VoxelModel:
+        """The same rows, of which those where ``gone`` [N] is true stop no light."""
+        return replace(
+            self,
+            corner_rows=self.corner_rows.masked_fill(gone[:, None], len(self.density)),
+            density=torch.cat([self.density, self.density.new_tensor([CLEAR])]),
+        )
+
+    def opacities(self) -> Tensor:
+        """[N] the share of the light that a voxel stops when it is crossed through its middle."""
+        density = activate(self.density[self.corner_rows].mean(dim=1))
+        return -torch.expm1(-density * self.space.density_scale * self.sizes().float())
+
+    def colours(self) -> np.ndarray:
+        """[N, 3] uint8, the mean over all directions."""
+        return ((self.sh0 * SH_CONSTANT + 0.5).clamp(0, 1) * 255).round().byte().cpu().numpy()
 
     def sizes(self) -> Tensor:
         """[N] float64 sides in the scene frame."""

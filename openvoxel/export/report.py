@@ -1,0 +1,59 @@
+"""The objects as HTML: one page that needs no other file, and the card that the viewer shows too."""
+
+from __future__ import annotations
+
+import base64
+
+import jinja2
+import numpy as np
+import torch
+
+from openvoxel.captioning.scene_map import SceneObject
+from openvoxel.capture.images import encode_image
+from openvoxel.capture.views import evenly_spaced
+from openvoxel.export.drawing import numbered
+from openvoxel.export.palette import id_hex
+from openvoxel.export.selection import Selection
+from openvoxel.scene.contents import Contents
+
+OVERVIEWS = 6
+OVERVIEW_SIZE = 720
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("openvoxel.export"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+_TEMPLATES.filters["jpeg"] = lambda content: f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+
+
+def report_html(selection: Selection) -> bytes:
+    contents = selection.contents
+    owners = torch.from_numpy(selection.owners).to(contents.stored.device)
+    best = {entry.views[0] for entry in selection.objects if entry.views}
+    views = [view for view in contents.stored.views if view.name in best]
+    overviews = {}
+    for index in evenly_spaced(len(views), OVERVIEWS):
+        picture = contents.rasterizer.render(views[index].camera.limited_to(OVERVIEW_SIZE))
+        colour = (picture.color.cpu().numpy() * 255).round().astype(np.uint8)
+        drawn = numbered(colour, picture.hits.ids(owners).cpu().numpy())
+        overviews[views[index].name] = encode_image(drawn, "JPEG", quality=85)
+    page = _TEMPLATES.get_template("report.html").render(
+        name=contents.folder.path.resolve().name,
+        captioned_by=contents.scene_map.captioned_by,
+        corrections=len(contents.corrections),
+        overviews=overviews,
+        cards={entry.id: card_html(contents, entry) for entry in selection.objects},
+    )
+    return page.encode()
+
+
+def card_html(contents: Contents, entry: SceneObject, score: float | None = None) -> str:
+    scale = contents.folder.manifest.metres_per_unit
+    size = np.array(entry.upright_box.size) if entry.upright_box else entry.box.size
+    return _TEMPLATES.get_template("card.html").render(
+        entry=entry,
+        score=score,
+        entries=contents.scene_map.by_id,
+        thumbnail=contents.thumbnail,
+        colour=id_hex(entry.id),
+        size=" \u00d7 ".join(f"{side:.3g}" for side in size * (scale or 1)) + (" m" if scale else ""),
+    )

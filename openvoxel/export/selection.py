@@ -1,0 +1,76 @@
+"""What of a scene is exported."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from openvoxel.captioning.scene_map import SceneObject
+from openvoxel.errors import QueryError
+from openvoxel.scene.contents import Contents
+from openvoxel.voxels.model import VoxelModel
+
+# Fainter voxels soften a rendering's edges, and would be haze in a cloud of points.
+MIN_OPACITY = 0.2
+
+
+@dataclass(frozen=True)
+class Selection:
+    contents: Contents
+    ids: Sequence[int] | None = None  # None = the whole scene
+    invert: bool = False  # all but these
+
+    def __post_init__(self) -> None:
+        if self.ids is None and self.invert:
+            raise QueryError("--invert leaves out what --ids or --query names. Add one of them.")
+        if self.ids is not None:
+            if not len(self.ids):
+                raise QueryError("no id was given. Name some, or export the whole scene.")
+            self.contents.check_ids(list(self.ids))
+        if not self.keep.any():
+            raise QueryError("nothing would be left to export. Leave out fewer objects.")
+
+    @property
+    def has_objects(self) -> bool:
+        return self.contents.folder.has("caption")
+
+    @cached_property
+    def keep(self) -> np.ndarray:
+        """[N] bool."""
+        if self.ids is None:
+            return self.contents.kept
+        groups = self.contents.groups
+        return self.contents.kept & (np.isin(groups.finest_ids, groups.with_parts(self.ids)) != self.invert)
+
+    @cached_property
+    def solid(self) -> np.ndarray:
+        """The rows of the voxels that are written as points."""
+        opacities = self.contents.rasterizer.model.opacities().cpu().numpy()
+        return np.flatnonzero(self.keep & (opacities >= min(MIN_OPACITY, opacities[self.keep].max())))
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """[N] the id that a voxel is exported under: the named object or part, else its whole. 0 = none."""
+        if not self.contents.folder.has("group"):
+            return np.zeros(len(self.keep), np.int32)
+        groups = self.contents.groups
+        if self.ids is None or self.invert:
+            return groups.voxel_ids * self.keep
+        owner = np.zeros(max(groups.ids) + 1, np.int32)
+        for id_ in sorted(self.ids, key=lambda id_: len(groups.families[id_])):
+            owner[groups.families[id_]] = id_
+        return owner[groups.finest_ids]
+
+    @cached_property
+    def objects(self) -> list[SceneObject]:
+        present = np.bincount(self.owners, minlength=max(self.contents.groups.ids) + 1)
+        return [entry for entry in self.contents.scene_map.objects if present[entry.id]]
+
+    @cached_property
+    def model(self) -> VoxelModel:
+        model = self.contents.stored.rasterizer.model.to("cpu")
+        return model if self.keep.all() else model.select(torch.from_numpy(self.keep))

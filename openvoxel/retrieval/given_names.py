@@ -1,0 +1,34 @@
+"""The names that the user has given. They are matched by their words, since no model need know them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from openvoxel.captioning.scene_map import SceneObject
+from openvoxel.captioning.wording import category_of
+from openvoxel.retrieval import english
+
+
+class GivenNames:
+    def __init__(self, objects: Sequence[SceneObject]) -> None:
+        names = {row: entry.category for row, entry in enumerate(objects) if entry.renamed}
+        self._words = {row: _words(name) for row, name in names.items()}
+        self._nouns = {row: _words(category_of(name)) for row, name in names.items()}
+
+    def __contains__(self, text: str) -> bool:
+        return _words(text) in self._words.values()
+
+    def answering_to(self, text: str) -> list[tuple[int, bool]]:
+        """The rows whose name is ``text``, with True, or is of that kind, as "old lamp" is of "lamps"."""
+        forms = [words for form in (text, *english.singulars(text)) if (words := _words(form))]
+        return [
+            (row, name in forms)
+            for row, name in self._words.items()
+            if name in forms or any(self._nouns[row][-len(form) :] == form for form in forms)
+        ]
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", english.ARTICLE.sub("", unicodedata.normalize("NFKC", text)).casefold())

@@ -1,0 +1,162 @@
+"""A scene's results with the user's corrections applied. Each is loaded when first needed, and kept."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from openvoxel.captioning.scene_map import Evidence, SceneMap, SceneObject
+from openvoxel.capture.views import View
+from openvoxel.errors import QueryError, SceneError
+from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.groups import Groups
+from openvoxel.models.library import ModelLibrary
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.relations.shapes import Shapes
+from openvoxel.relations.up import up_direction
+from openvoxel.scene import results
+from openvoxel.scene.carrying import Places
+from openvoxel.scene.corrected_groups import CorrectedGroups
+from openvoxel.scene.corrected_map import corrected_evidence, measured_again, worded
+from openvoxel.scene.corrections import Correction, Corrections, groups_fingerprint
+from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+from openvoxel.settings import ModelSettings
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """What the stages left, which no correction changes."""
+
+    folder: SceneFolder
+    device: torch.device
+
+    @cached_property
+    def views(self) -> list[View]:
+        return results.load_views(self.folder)
+
+    @property
+    def cameras(self) -> list[Camera]:
+        """Those whose photos the stages saw."""
+        return [view.camera for view in self.views if not view.held_out]
+
+    @cached_property
+    def rasterizer(self) -> Rasterizer:
+        return Rasterizer(results.load_model(self.folder, self.device))
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.rasterizer.model)
+
+    @cached_property
+    def groups(self) -> Groups:
+        groups = results.load_groups(self.folder, masks=False)
+        self._check(groups.voxel_ids.shape == (len(self.rasterizer.model),), "groups", "voxels")
+        return groups
+
+    @cached_property
+    def scene_map(self) -> SceneMap:
+        return self.folder.read_json("caption", SCENE_MAP, SceneMap)
+
+    @cached_property
+    def evidence(self) -> tuple[Evidence, ModelSettings]:
+        evidence, names = results.load_evidence(self.folder)
+        ids = [entry.id for entry in self.scene_map.objects]
+        fits = ids == self.groups.ids and len(evidence.pictures) == len(evidence.texts) == len(ids)
+        self._check(fits, "captions", "groups")
+        return evidence, names
+
+    def _check(self, fits: bool, later: str, earlier: str) -> None:
+        if not fits:
+            raise SceneError(
+                f"the {later} in {self.folder.path} do not fit its {earlier}. Make the scene again in a "
+                "new folder."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    stored: Stored
+    saved: Corrections
+
+    @property
+    def folder(self) -> SceneFolder:
+        return self.stored.folder
+
+    @cached_property
+    def corrections(self) -> list[Correction]:
+        """In the ids of the stored groups."""
+        if not self.saved.corrections or not self.folder.has("group"):
+            return []
+        if self.saved.groups == groups_fingerprint(self.folder):
+            return self.saved.corrections
+        # A run was cut off between storing new groups and carrying these over.
+        return self.stored.places.carry(self.saved.corrections, self.stored.groups).kept
+
+    @cached_property
+    def groups(self) -> CorrectedGroups:
+        groups = CorrectedGroups.of(self.stored.groups)
+        with self.folder.parsing():
+            for correction in self.corrections:
+                groups = groups.after(correction.kind, correction.ids, correction.name)
+        return groups
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """[N] whether a voxel is still in the scene."""
+        return self.groups.kept if self.corrections else np.ones(len(self.stored.rasterizer.model), bool)
+
+    @cached_property
+    def rasterizer(self) -> Rasterizer:
+        """Removed voxels keep their rows, and stop no light."""
+        whole = self.stored.rasterizer
+        if self.kept.all():
+            return whole
+        return Rasterizer(whole.model.cleared(torch.from_numpy(~self.kept).to(whole.device)))
+
+    @cached_property
+    def scene_map(self) -> SceneMap:
+        if current := self.saved.current_map(self.folder):
+            return current
+        measured = self.stored.scene_map
+        if any(correction.kind != "rename" for correction in self.corrections):
+            measured = measured_again(self.stored.rasterizer.model, self.groups, self.up)
+        return worded(measured, self.stored.scene_map, self.groups)
+
+    def entry(self, id_: int) -> SceneObject:
+        self.check_ids([id_])
+        return self.scene_map.by_id[id_]
+
+    def check_ids(self, ids: list[int]) -> None:
+        if unknown := [id_ for id_ in ids if id_ not in self.groups.families]:
+            raise QueryError(f"the scene has no id {unknown[0]}. `openvoxel list --parts` shows them.")
+
+    def thumbnail(self, id_: int) -> bytes:
+        """A JPEG."""
+        return self.folder.read("caption", self.entry(id_).thumbnail.partition("/")[2])
+
+    def evidence(self, models: ModelLibrary) -> tuple[Evidence, ModelSettings]:
+        """In the map's order, with the names of the models that made it."""
+        evidence, names = self.stored.evidence
+        embedder = models.text_embedder(names.text_embedder)
+        return corrected_evidence(evidence, self.stored.scene_map, self.groups, embedder), names
+
+    @cached_property
+    def up(self) -> np.ndarray:
+        """Of a scene with captions."""
+        return np.array(self.stored.scene_map.up or up_direction(self.stored.rasterizer, self.stored.cameras))
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        model = self.rasterizer.model
+        return Shapes(model.world_centers(), model.world_sizes(), self.groups.voxel_rows(), self.up)
+
+    @cached_property
+    def voxel_ids(self) -> torch.Tensor:
+        return torch.from_numpy(self.groups.voxel_ids).to(self.stored.device)
+
+    @cached_property
+    def finest_ids(self) -> torch.Tensor:
+        return torch.from_numpy(self.groups.finest_ids).to(self.stored.device)

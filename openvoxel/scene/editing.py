@@ -1,0 +1,77 @@
+"""Checks a correction that the user asks for, and stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from openvoxel.captioning.wording import one_line
+from openvoxel.errors import QueryError
+from openvoxel.scene.contents import Contents
+from openvoxel.scene.corrected_map import worded
+from openvoxel.scene.corrections import Correction, Corrections, Kind, write_corrections
+from openvoxel.scene.folder import SceneWriter
+
+MAX_NAME_CHARACTERS = 200
+
+
+@dataclass(frozen=True)
+class Editor:
+    folder: SceneWriter
+    contents: Contents
+
+    def rename(self, id_: int, name: str) -> Correction:
+        name = one_line(name)
+        if not any(character.isalnum() for character in name) or len(name) > MAX_NAME_CHARACTERS:
+            raise QueryError(f"a name needs a word, and at most {MAX_NAME_CHARACTERS} characters.")
+        return self._add("rename", self._checked([id_]), name)
+
+    def merge(self, ids: Sequence[int]) -> Correction:
+        if len(ids := self._checked(ids)) < 2:
+            raise QueryError("a merge needs two different ids or more. The first is the one that stays.")
+        for other in ids[1:]:
+            if ids[0] in self.contents.groups.families[other]:
+                raise QueryError(f"{ids[0]} is a part of {other}. Name {other} first, so that it stays.")
+        return self._add("merge", ids)
+
+    def split(self, id_: int) -> Correction:
+        groups, [id_] = self.contents.groups, self._checked([id_])
+        freed = groups.pieces(id_) or ([id_] if id_ in groups.parent_of else groups.children[id_])
+        if not freed:
+            raise QueryError(f"{id_} has no parts. `openvoxel list --parts` shows the objects that do.")
+        return self._add("split", freed)
+
+    def remove(self, ids: Sequence[int]) -> Correction:
+        if not (ids := self._checked(ids)):
+            raise QueryError("no id was given. Name what to remove.")
+        if not self.contents.groups.after("remove", ids).ids:
+            raise QueryError("that would leave no object in the scene. Keep one, or delete the folder.")
+        return self._add("remove", ids)
+
+    def undo(self) -> Correction:
+        if not (made := self.contents.corrections):
+            raise QueryError(f"{self.folder.path} has no correction to undo.")
+        self._store(made[:-1], same_shapes=made[-1].kind == "rename")
+        return made[-1]
+
+    def _checked(self, ids: Sequence[int]) -> list[int]:
+        self.contents.check_ids(list(ids))
+        return list(dict.fromkeys(map(int, ids)))
+
+    def _add(self, kind: Kind, ids: list[int], name: str | None = None) -> Correction:
+        stored, groups = self.contents.stored, self.contents.groups
+        found = stored.scene_map.by_id
+        subjects = [stored.places.subject(groups, i, groups.names.get(i, found[i].category)) for i in ids]
+        correction = Correction(kind=kind, subjects=subjects, name=name)
+        self._store([*self.contents.corrections, correction], same_shapes=kind == "rename")
+        return correction
+
+    def _store(self, corrections: list[Correction], *, same_shapes: bool) -> None:
+        stored = self.contents.stored
+        after = Contents(stored, Corrections.of(self.folder, corrections))
+        scene_map = (
+            worded(self.contents.scene_map, stored.scene_map, after.groups)
+            if same_shapes
+            else after.scene_map
+        )
+        write_corrections(self.folder, corrections, scene_map)

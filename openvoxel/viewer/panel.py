@@ -1,0 +1,194 @@
+"""The controls of one user's page. Text goes into labels or escaped HTML, never into Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from html import escape
+from typing import Any
+
+import viser
+
+from openvoxel.errors import OpenVoxelError, QueryError
+from openvoxel.export.labelled_ply import legend
+from openvoxel.export.report import card_html
+from openvoxel.viewer.points import CLASSES, MODES, OBJECTS, UNCERTAINTY
+from openvoxel.viewer.visit import DOWNLOADS, Visit
+
+NO_PHOTO = "None: the whole scene"
+CARDS = 12
+HINT = "Click an object. Shift-click adds more."
+Action = Callable[[], object]
+
+
+class Panel:
+    def __init__(self, client: viser.ClientHandle, visit: Visit, run: Callable[[Action], None]) -> None:
+        """``run`` carries out an action with the scene to itself, and then refreshes every panel."""
+        self._client, self._gui, self.visit, self._run = client, client.gui, visit, run
+        self._has_objects = visit.contents.folder.has("caption")
+        self._listed: dict[int, viser.GuiButtonHandle] = {}
+        if self._has_objects:
+            self._form("Search", "Find", self._search)
+        self._status = self._gui.add_html("")
+        self._add_viewing()
+        if self._has_objects:
+            self._add_objects()
+        else:
+            self._add_download()
+        self.refresh()
+
+    def refresh(self) -> None:
+        visit = self.visit
+        _fill(self._mode, visit.mode)
+        _fill(self._photo, visit.photo or NO_PHOTO)
+        self._legend.content = _block(self._legend_html())
+        if self._has_objects:
+            entries = [*map(visit.contents.entry, visit.chosen[:CARDS])]
+            cards = [card_html(visit.contents, entry, visit.scores.get(entry.id)) for entry in entries]
+            self._cards.content = _block("<hr>".join(cards) or HINT)
+            _fill(self._ids, ", ".join(map(str, visit.chosen)))
+            self._list()
+
+    def _add_viewing(self) -> None:
+        visit, gui = self.visit, self._gui
+        self._mode = gui.add_dropdown(
+            "Show", [mode for mode in MODES if self._has_objects or mode != OBJECTS]
+        )
+        self._on_change(self._mode, visit.colour_by)
+        self._legend = gui.add_html("")
+        has_photos = not visit.scene.settings.build.depth_only
+        self._photo = gui.add_dropdown("Photo", [NO_PHOTO, *visit.scene.views], visible=has_photos)
+        self._on_change(self._photo, lambda name: visit.visit_photo(None if name == NO_PHOTO else name))
+
+    def _add_objects(self) -> None:
+        visit, gui, scene = self.visit, self._gui, self.visit.scene
+        tabs = gui.add_tab_group()
+        with tabs.add_tab("Chosen"):
+            self._cards = gui.add_html("")
+            self._ids = self._form("Ids", "Choose", lambda text: self._go_to(_numbers(text)))
+            self._form(
+                "New name", "Rename", lambda name: self._say(scene.rename(visit.the_one_chosen(), name))
+            )
+            self._buttons(
+                "Correct",
+                Merge=lambda: self._say(scene.merge(visit.chosen)),
+                Split=lambda: self._say(scene.split(visit.the_one_chosen())),
+                Remove=lambda: self._say(scene.remove(visit.chosen)),
+                Undo=lambda: self._say(f"Undone: {scene.undo()}"),
+            )
+            self._buttons(
+                "On this page",
+                Hide=lambda: visit.hide([*visit.hidden, *visit.chosen]),
+                Unhide=lambda: visit.hide([]),
+                Clear=lambda: visit.choose([]),
+            )
+            self._add_download()
+        with tabs.add_tab("All objects"):
+            self._filter = gui.add_text("Filter", "")
+            self._filter.on_update(self._handler(lambda: None))
+            self._list_folder = gui.add_folder(None)
+        self._client.scene.on_click()(partial(self._clicked, adding=False))
+        self._client.scene.on_click(modifier="shift")(partial(self._clicked, adding=True))
+
+    def _add_download(self) -> None:
+        kind = self._gui.add_dropdown("Format", list(DOWNLOADS))
+
+        def download() -> None:
+            for path, content in self.visit.download(kind.value).items():
+                self._client.send_file_download(path.name, content, save_immediately=True)
+
+        hint = "What is chosen or, if nothing is, all that shows."
+        self._gui.add_button("Download", hint=hint).on_click(self._handler(download))
+
+    def _search(self, text: str) -> None:
+        answer = self.visit.search(text)
+        self._say(" ".join([f"Nothing matches {answer.query!r}."] * (not answer.ids) + answer.notes))
+
+    def _clicked(self, event: viser.SceneClickEvent, *, adding: bool) -> None:
+        def choose() -> None:
+            id_, before = (
+                self.visit.id_under(event.ray_origin, event.ray_direction),
+                self.visit.chosen * adding,
+            )
+            self.visit.choose([other for other in before if other != id_] + [id_] * (id_ not in (0, *before)))
+
+        self._handler(choose)(event)
+
+    def _go_to(self, ids: Sequence[int]) -> None:
+        self.visit.choose(ids)
+        self.visit.approach()
+
+    def _list(self) -> None:
+        lines = {
+            e.id: f"{e.id}  {e.caption}" for e in self.visit.contents.scene_map.objects if e.parent is None
+        }
+        for id_ in self._listed.keys() - lines.keys():
+            self._listed.pop(id_).remove()
+        words = self._filter.value.casefold().split()
+        for id_, line in lines.items():
+            if id_ not in self._listed:
+                with self._list_folder:
+                    self._listed[id_] = self._gui.add_button(line, order=id_)
+                self._listed[id_].on_click(self._handler(partial(self._go_to, [id_])))
+            button = self._listed[id_]
+            button.label, button.visible = line, all(word in line.casefold() for word in words)
+            button.color = "blue" if id_ in self.visit.chosen else "gray"
+
+    def _legend_html(self) -> str:
+        if self.visit.mode == CLASSES:
+            rows = legend(self.visit.points.labels)
+            return " ".join(
+                f'<span style="color: {r["colour"]}">&#9632;</span>&nbsp;{escape(str(r["class"]))}'
+                for r in rows
+            )
+        return "Purple is sure of its class, yellow unsure." * (self.visit.mode == UNCERTAINTY)
+
+    def _form(self, label: str, verb: str, act: Callable[[str], object]) -> viser.GuiTextHandle:
+        with self._gui.add_form(None) as form:
+            text, button = self._gui.add_text(label, ""), self._gui.add_button(verb)
+        button.on_click(lambda _: form.submit())
+        form.on_submit(self._handler(lambda: act(text.value)))
+        return text
+
+    def _buttons(self, label: str, **actions: Action) -> None:
+        group = self._gui.add_button_group(label, list(actions))
+        group.on_click(lambda event: self._handler(actions[group.value])(event))
+
+    def _on_change(self, dropdown: viser.GuiDropdownHandle[Any], act: Callable[[str], object]) -> None:
+        # Without a client, the change is our own.
+        dropdown.on_update(
+            lambda event: self._handler(partial(act, dropdown.value))(event) if event.client else None
+        )
+
+    def _handler(self, action: Action) -> Callable[[object], None]:
+        def told() -> None:
+            self._say("Working\u2026")
+            try:
+                action()
+            except OpenVoxelError as error:
+                self._say(f"Error: {error}")
+            if self._status.content == _block("Working\u2026"):
+                self._say("")
+
+        return lambda _: self._run(told)
+
+    def _say(self, message: object) -> None:
+        self._status.content = _block(escape(str(message)))
+
+
+def _fill(control: Any, value: str) -> None:
+    if control.value != value:
+        control.value = value
+
+
+def _block(html: str) -> str:
+    return (
+        html and f'<div style="padding: .3em .75em; font-size: .85em; overflow-wrap: anywhere">{html}</div>'
+    )
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise QueryError("ids are numbers, as in 3, 12.") from error

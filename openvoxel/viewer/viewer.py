@@ -1,0 +1,68 @@
+"""Serves a scene, with a page of their own for each user."""
+
+from __future__ import annotations
+
+import threading
+
+import viser
+
+from openvoxel.scene.scene import Scene
+from openvoxel.viewer.canvas import PHOTO_DISTANCE, Canvas
+from openvoxel.viewer.framing import FIELD_OF_VIEW, Framing
+from openvoxel.viewer.panel import Action, Panel
+from openvoxel.viewer.points import Points
+from openvoxel.viewer.server import PrivateServer
+from openvoxel.viewer.visit import Visit
+
+PANEL_WIDTH = 380
+
+
+class Viewer:
+    def __init__(self, scene: Scene, host: str, port: int, max_points: int) -> None:
+        self._scene, self._max_points = scene, max_points
+        self._points = Points.of(scene, max_points)
+        self._framing = Framing.of(scene.contents.rasterizer, scene.contents.stored.cameras, scene.up)
+        self._panels: dict[int, Panel] = {}
+        self._lock = threading.RLock()  # viser calls from many threads, and a Scene is for one
+        self._server = server = PrivateServer(host, port, scene.path.resolve().name)
+        server.gui.main_panel.dock_right()
+        server.gui.main_panel.set_width(PANEL_WIDTH)
+        first = server.initial_camera
+        first.position, first.look_at = self._framing.to_page(self._framing.first_eye), (0, 0, 0)
+        first.fov, first.near = FIELD_OF_VIEW, PHOTO_DISTANCE / 2
+        server.on_client_connect(self._greet)
+        server.on_client_disconnect(self._forget)
+
+    @property
+    def url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._server.get_host(), self._server.get_host())
+        return f"http://{f'[{host}]' if ':' in host else host}:{self._server.get_port()}"
+
+    def follow_corrections(self) -> None:
+        """Shows those that were made since, here or by another program."""
+        with self._lock:
+            if self._scene.contents is not self._points.contents:
+                self._points = Points.of(self._scene, self._max_points)
+                for panel in self._panels.values():
+                    panel.visit.show(self._points)
+                    panel.refresh()
+
+    def stop(self) -> None:
+        self._server.stop()
+
+    def _greet(self, client: viser.ClientHandle) -> None:
+        with self._lock:
+            visit = Visit(Canvas(client, self._framing), self._framing, self._points)
+            self._panels[client.client_id] = Panel(client, visit, self._run)
+
+    def _forget(self, client: viser.ClientHandle) -> None:
+        with self._lock:
+            self._panels.pop(client.client_id, None)
+
+    def _run(self, action: Action) -> None:
+        with self._lock:
+            self.follow_corrections()
+            action()
+            self.follow_corrections()
+            for panel in self._panels.values():
+                panel.refresh()

@@ -1,0 +1,33 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("number", "printed", "files"),
+    [
+        (0, r"^\[\d+\] block, blue", ["mug.png"]),
+        (1, r"^\d{4,} pixels, 0\.[34]\d away", []),
+        (2, "^rename", ["cup.glb", "rest.ply"]),
+    ],
+)
+def test_a_python_example(scene, cli, capsys, number, printed, files):
+    scene.path.rename("demo.ovx")
+    exec(EXAMPLES[number], {})
+    assert len(EXAMPLES) == 3 and re.search(printed, capsys.readouterr().out)
+    assert all(Path(name).stat().st_size for name in files)
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+def test_links_lead_to_a_page_and_a_heading(page):
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        titles = re.findall(
+            r"^#+ (.*)", (page.parent / (target or page.name)).read_text("utf-8"), re.MULTILINE
+        )
+        assert not heading or heading in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
