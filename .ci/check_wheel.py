@@ -24,4 +24,4 @@ assert all(map(built_in_prompt, ("class_templates", "room_classes")))
 assert all(prompts_text().values())
 assert all(map(load_profile("large").prompts.text, PromptSettings.model_fields))
 assert load_profile("paper").group.field == "centroids"
-assert all(compile_kernels(capability) for capability in (80, 90))
+assert all(compile_kernels(capability).cubin for capability in (80, 90))

@@ -1,4 +1,4 @@
-"""Times the CUDA kernels beside the CPU's on a generated scene, and compares their results. No download.
+"""Times the CUDA kernels beside the CPU's on generated voxels, compares their results, and times grouping.
 
 python benchmarks/gpu_speed.py
 """
@@ -9,29 +9,41 @@ import argparse
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+import numpy as np
 import torch
 from generated_voxels import large_model
-from timing import machine, median_milliseconds
+from timing import Figure, machine, median_milliseconds, seconds
 from torch import Tensor
 
+from openvoxel.capture.views import View
 from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.masks import pack
+from openvoxel.grouping.stage import group
 from openvoxel.models.loading import choose_device
+from openvoxel.models.roles import Proposal, Segmenter
+from openvoxel.raster.cuda import compile_kernels
 from openvoxel.raster.jobs import PLANES
 from openvoxel.raster.rasterizer import Rasterizer, backend_for
+from openvoxel.raster.reference import ReferenceBackend
+from openvoxel.settings import GroupSettings
+from openvoxel.stages import MemoryCheckpoints, Progress
 from openvoxel.synthetic.tabletop import Tabletop
 from openvoxel.voxels.model import VoxelModel
 
 SIZE = (1920, 1080)
 MAX_RELATIVE_ERROR = 0.01
+WINDOW = 16  # pixels; the reference tries every voxel on every ray
 
 
 def passes(model: VoxelModel) -> dict[str, Callable[[Camera], Tensor]]:
     """Each gives something to compare between devices."""
     backend = backend_for(model)
-    rasterizer, random = Rasterizer(model, backend), torch.Generator().manual_seed(0)
+    rasterizer, random = Rasterizer(model), torch.Generator().manual_seed(0)
     values = torch.rand(*SIZE[::-1], 3, generator=random).to(rasterizer.device)
     upstream = torch.rand(PLANES, *SIZE[::-1], generator=random).to(rasterizer.device)
     tiles = (torch.arange(SIZE[1])[:, None] * 8 // SIZE[1] * 8 + torch.arange(SIZE[0]) * 8 // SIZE[0]).int()
@@ -54,10 +66,39 @@ def passes(model: VoxelModel) -> dict[str, Callable[[Camera], Tensor]]:
     }
 
 
+def error_against_the_reference(model: VoxelModel, camera: Camera) -> float:
+    """Of the colours in the middle of the picture."""
+    window = replace(camera, width=WINDOW, height=WINDOW, cx=WINDOW / 2, cy=WINDOW / 2)
+    pixels, depths = window.project(model.world_centers())
+    reach = WINDOW / 2 + 2 * camera.fx * model.world_sizes() / depths
+    near = model.to("cpu").select(torch.from_numpy(np.abs(pixels - WINDOW / 2).max(axis=1) < reach))
+    wanted = Rasterizer(near, ReferenceBackend(near)).render(window).color
+    return float((Rasterizer(model).render(window).color.cpu() - wanted).norm() / wanted.norm())
+
+
+def grouping(model: VoxelModel, count: int) -> Figure:
+    """From the true masks, which stand where a cut-off run would have left SAM 2's."""
+    settings = GroupSettings(views="even", max_views=count, align=False)
+    tabletop, given = Tabletop.generate(views=count, width=settings.working_size), MemoryCheckpoints()
+    views = [View(name, camera, Path(name)) for name, camera in tabletop.cameras.items()][:count]
+    for index, view in enumerate(views):
+        ids = tabletop.shoot(view.camera).ids
+        masks = [Proposal(ids == id_, 1, 1) for id_ in np.unique(ids[ids > 0])]
+        given.save(f"view-{index}", pack(masks) | pack([], "part_") | {"merges": np.zeros((0, 2), np.int64)})
+    rasterizer, found = Rasterizer(model), []
+    taken = seconds(
+        lambda: found.append(group(rasterizer, views, cast(Segmenter, None), settings, Progress(), given))
+    )
+    return Figure(
+        f"{count} views to {found[0].count} objects, of {len(tabletop.things)}", taken, "s", at_most=5
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--voxels", type=int, default=10_000_000)
+    parser.add_argument("--views", type=int, default=150)
     arguments = parser.parse_args()
     device, tabletop = choose_device(arguments.device), Tabletop.generate()
     with tempfile.TemporaryDirectory() as folder:
@@ -75,6 +116,13 @@ def main() -> None:
         errors.append(float((got - wanted).norm() / wanted.norm()))
         beside = f"{cpu_times[name]:9.0f} ms{cpu_times[name] / taken:8.0f}{errors[-1]:16.1e}"
         print(f"{name:22}{taken:7.2f} ms{1000 / taken:10.0f}{beside}")
+    errors.append(error_against_the_reference(model, cameras[0]))
+    print(f"relative error against the torch reference: {errors[-1]:.1e}")
+    print(Figure("a frame", times["render"], "ms", at_most=1000 / 200), flush=True)
+    print(grouping(model, arguments.views))
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
+    for kernel, (registers, spilt) in compile_kernels(10 * major + minor).resources().items():
+        print(f"{kernel} on sm_{major}{minor}: {registers} registers, {spilt} bytes spilt")
     sys.exit(not all(error < MAX_RELATIVE_ERROR for error in errors))
 
 

@@ -1,19 +1,15 @@
-"""Times rendering and lifting against Open3D's ray caster, on the same capture in the same run.
-
-python benchmarks/render_speed.py CAPTURE
-"""
+"""Times rendering and lifting against Open3D's two ray casters, for speed.py."""
 
 from __future__ import annotations
 
-import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import open3d as o3d
 import torch
 from captures import posed_views
-from timing import machine, median_milliseconds
+from timing import Figure, median_milliseconds
 
 from openvoxel.capture.views import View
 from openvoxel.geometry.camera import Camera
@@ -21,10 +17,15 @@ from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.settings import BuildSettings
 from openvoxel.stages import Progress
+from openvoxel.voxels.subdivision import subdivided
+
+Caster = Callable[[Camera], np.ndarray]
+VOXEL_SIZE = 0.01  # metres
+SAME_DEPTH = 0.01
 
 
-def open3d_caster(views: Sequence[View], voxel_size: float) -> Callable[[Camera], np.ndarray]:
-    """Fuses the views in Open3D and returns its renderer of depth and colour."""
+def open3d_casters(views: Sequence[View], voxel_size: float) -> tuple[Caster, Caster]:
+    """Fuses the views in Open3D. Returns its renderer of depth and colour, and Embree on its mesh."""
     tensor, image = o3d.core.Tensor, o3d.t.geometry.Image
     grid = o3d.t.geometry.VoxelBlockGrid(
         ("tsdf", "weight", "color"), (o3d.core.float32,) * 3, (1, 1, 3), voxel_size, 16, 20_000
@@ -50,49 +51,62 @@ def open3d_caster(views: Sequence[View], voxel_size: float) -> Callable[[Camera]
         result = grid.ray_cast(every_block, *matrices(camera), *size, ["depth", "color"], 1.0, 0.1, far, 1.0)
         return result["depth"].numpy()[..., 0]
 
-    return cast
+    embree = o3d.t.geometry.RaycastingScene()
+    embree.add_triangles(grid.extract_triangle_mesh(1.0))
+
+    def first_hit(camera: Camera) -> np.ndarray:
+        rays = embree.create_rays_pinhole(*matrices(camera), camera.width, camera.height)
+        return embree.cast_rays(rays)["t_hit"].numpy()
+
+    return cast, first_hit
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("capture", type=Path)
-    parser.add_argument("--voxel-size", type=float, default=0.01)
-    arguments = parser.parse_args()
-
-    settings = BuildSettings(voxel_size=arguments.voxel_size)
-    views = [view.limited_to(settings.working_size) for view in posed_views(arguments.capture)]
+def figures(capture: Path) -> Iterator[Figure]:
+    settings = BuildSettings(voxel_size=VOXEL_SIZE)
+    views = [view.limited_to(settings.working_size) for view in posed_views(capture)]
     training = [view for view in views if not view.held_out]
     cameras = [view.camera for view in views if view.held_out] or [view.camera for view in views[:8]]
     ours = Rasterizer(fuse(training, settings, torch.device("cpu"), Progress()))
-    theirs = open3d_caster(training, arguments.voxel_size)
+    ray_cast, embree = open3d_casters(training, VOXEL_SIZE)
+    count = len(ours.model)
+    finer = subdivided(ours.model, torch.ones(count, dtype=torch.bool))
+    ranks = torch.randperm(len(finer), generator=torch.Generator().manual_seed(0))
+    tenfold = Rasterizer(subdivided(finer, ranks < 2 * count / 7))
 
-    # Both must draw the same picture, or the times say nothing.
-    our_depth, their_depth = np.array([(ours.trace(c).depth.numpy(), theirs(c)) for c in cameras]).swapaxes(
-        0, 1
-    )
-    both = (our_depth > 0) & (their_depth > 0)
-    height, width = our_depth.shape[1:]
-    print(f"{machine()}; Open3D {o3d.__version__}")
-    print(f"{len(ours.model):,} voxels, {width}x{height}, {len(cameras)} views")
-    print(f"pixels with a surface: ours {(our_depth > 0).mean():.0%}, Open3D {(their_depth > 0).mean():.0%}")
-    print(f"median difference in depth: {np.median(np.abs(our_depth - their_depth)[both]):.4f}")
+    # All must draw the same picture, or the times say nothing.
+    depth = ours.trace(cameras[0]).depth.numpy()
+    for other in (ray_cast(cameras[0]), embree(cameras[0]), tenfold.trace(cameras[0]).depth.numpy()):
+        if not np.median(np.abs(other - depth)) < SAME_DEPTH:
+            raise SystemExit("the renderers do not draw the same depth")
 
-    values = torch.rand(height, width, 3)
-    rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
-    labels = (rows * 8 // height * 8 + columns * 8 // width).int()
+    height, width = depth.shape
+    values, ids, threads = torch.rand(height, width, 3), torch.arange(count).int(), torch.get_num_threads()
+    labels = (torch.arange(height)[:, None] * 8 // height * 8 + torch.arange(width) * 8 // width).int()
+
+    def on_one_thread(camera: Camera) -> None:
+        torch.set_num_threads(1)
+        ours.render(camera)
+        torch.set_num_threads(threads)
+
     times = median_milliseconds(
         {
-            "Open3D ray_cast": theirs,
+            "Open3D's ray_cast": ray_cast,
+            "Embree's first hit": embree,
             "our render": lambda camera: ours.render(camera).hits.depth,
-            "lift 3 values": lambda camera: ours.lift(camera, values=values),
-            "lift 64 labels": lambda camera: ours.lift(camera, labels=labels),
+            "one thread": on_one_thread,
+            "ids": lambda camera: ours.trace(camera).ids(ids),
+            "values": lambda camera: ours.lift(camera, values=values),
+            "labels": lambda camera: ours.lift(camera, labels=labels),
+            "tenfold": lambda camera: tenfold.render(camera).hits.depth,
         },
         cameras,
     )
-    for name, milliseconds in times.items():
-        baseline = "our render" if name.startswith("lift") else "Open3D ray_cast"
-        print(f"{name:16} {milliseconds:6.1f} ms  {milliseconds / times[baseline]:.2f} of {baseline}")
-
-
-if __name__ == "__main__":
-    main()
+    for work, own, baseline, target in (
+        (f"depth and colour, {count:,} voxels", "our render", "Open3D's ray_cast", 1 / 2),
+        ("ids only", "ids", "Embree's first hit", 1.25),
+        ("lifting 3 values a pixel", "values", "our render", 1.3),
+        ("lifting 64 labels", "labels", "our render", 1.3),
+        (f"render on {threads} threads", "our render", "one thread", 1 / 1.8),
+        (f"render of {len(tenfold.model):,} voxels", "tenfold", "our render", 2),
+    ):
+        yield Figure(work, times[own], "ms", baseline, times[baseline], target)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from statistics import median
 from typing import TypeVar
@@ -16,6 +17,34 @@ import torch
 from openvoxel.models.loading import choose_device, describe_machine
 
 Case = TypeVar("Case")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A measurement beside its baseline from the same run."""
+
+    work: str
+    value: float
+    unit: str
+    baseline: str = ""
+    baseline_value: float = 1.0
+    at_most: float | None = None  # the target: for the ratio or, without a baseline, for the value
+
+    def __str__(self) -> str:
+        ratio = self.value / self.baseline_value
+        beside = f"{ratio:.3g} of {self.baseline} ({self.baseline_value:.4g})" if self.baseline else ""
+        target = (
+            ""
+            if self.at_most is None
+            else f"at most {self.at_most:.3g}: {'met' if ratio <= self.at_most else 'MISSED'}"
+        )
+        return f"{self.work:42}{self.value:8.4g} {self.unit:3}{beside:64}{target}".rstrip()
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float
 
 
 def machine() -> str:
@@ -30,15 +59,15 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def measured(name: str, command: Sequence[object]) -> float:
-    """Runs a program, prints its time and peak memory, and returns the seconds."""
+def measured(name: str, command: Sequence[object]) -> Cost:
+    """Runs a program. Its output, its time and its peak memory go to standard error."""
     start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(list(map(str, command))).pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen(list(map(str, command)), stdout=sys.stderr).pid, 0)
     taken, peak = time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if status:
         raise SystemExit(f"{name} failed")
-    print(f"{name}: {taken:.0f} s, at most {peak / 1e9:.1f} GB", flush=True)
-    return taken
+    print(f"{name}: {taken:.0f} s, at most {peak / 1e9:.1f} GB", file=sys.stderr, flush=True)
+    return Cost(taken, peak / 1e9)
 
 
 def median_milliseconds(

@@ -17,6 +17,7 @@ group:
   max_parts: 0
 caption:
   method: dam
+  int8: false
   frames: 8
   masks: rendered
   close_up: false

@@ -1,3 +1,3 @@
-from openvoxel.cli.main import main
+from openvoxel.cli.main import start
 
-main()
+start()

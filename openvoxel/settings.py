@@ -80,6 +80,7 @@ class BuildSettings(_Section):
     check_agreement: bool = Field(
         True, description="refuse depth in the wrong unit or axes, and a model unlike the photos"
     )
+    max_views: int = Field(300, ge=1, description="most frames that are fused")
     fill_holes: bool = Field(True, description="span small holes that no depth map measured")
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
@@ -174,6 +175,7 @@ class CaptionSettings(_Section):
         3, ge=1, le=16, description="views of an object that are embedded; questions are on the best"
     )
     up: _Direction | None = Field(None, description="the world's up direction, as x,y,z; null estimates it")
+    int8: bool = Field(True, description="8-bit describer and image embedder, on x86 CPUs without bfloat16")
     canonical: bool = Field(True, description="chat and dam: write the canonical form, not free text")
     frames: int = Field(8, ge=1, le=8, description="chat and dam: most views of an object that are shown")
     masks: Literal["found", "rendered"] = Field(

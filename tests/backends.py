@@ -23,7 +23,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
 
 
 @cache
-def _cuda_source_built_for_the_host():
+def cuda_source_built_for_the_host():
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder) / "kernels.so"
         source = Path(__file__).with_name("cuda_on_host.cpp")
@@ -35,18 +35,20 @@ def _cuda_source_built_for_the_host():
 
 
 def _launch_on_host(kernel, job):
-    run = getattr(_cuda_source_built_for_the_host(), f"launch_{kernel}")
+    run = getattr(cuda_source_built_for_the_host(), f"launch_{kernel}")
     run(ctypes.byref(job), *cuda.grid_for(job), cuda.BLOCK_WIDTH, cuda.BLOCK_HEIGHT)
 
 
-def backend_of(model, backend):
+def backend_of(model, backend, finished=False):
     if backend == "reference":
         return ReferenceBackend(model)
     if backend == "cuda":
-        return backend_for(model.to("cuda"))
+        return backend_for(model.to("cuda"), finished=finished)
     launch = _launch_on_host if backend == "cuda_on_host" else CpuLaunch(backend)
-    return CompiledBackend(model, launch)
+    return CompiledBackend(model, launch, finished=finished)
 
 
 def rasterizer(model, backend):
-    return Rasterizer(model.to("cuda" if backend == "cuda" else "cpu"), backend_of(model, backend))
+    return Rasterizer(
+        model.to("cuda" if backend == "cuda" else "cpu"), backend_of(model, backend, finished=True)
+    )

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from openvoxel.capture.layouts import read_capture
+from openvoxel.grouping.masks import Masks, pack
 from openvoxel.models.roles import Proposal
 from openvoxel.settings import Settings
 from openvoxel.stages import Progress
@@ -20,6 +21,13 @@ COLOURS = {
 
 class Interrupted(BaseException):
     """Stands for Ctrl-C or a kill."""
+
+
+def masks_of(masks, scores=None):
+    proposals = [
+        Proposal(np.asarray(m, bool), s, 1) for m, s in zip(masks, scores or [1] * len(masks), strict=True)
+    ]
+    return Masks.unpacked(pack(proposals), masks[0].shape, "cpu")
 
 
 class TrueMasks:
@@ -130,11 +138,12 @@ class ColourDescriber:
         return self
 
     def ask(self, questions, max_tokens):
-        reply = {"It is used for": "testing"}.get(questions[0].opening)
-        return [
-            reply or (colour if "colour" in questions[0].text else f"{colour} block")
-            for colour in self.colours
-        ]
+        def reply(question, colour):
+            if question.opening == "It is used for":
+                return "testing"
+            return colour if "colour" in question.text else f"{colour} block"
+
+        return [[reply(q, colour) for q in own] for own, colour in zip(questions, self.colours, strict=True)]
 
 
 class FacingEmbedder:
@@ -170,10 +179,10 @@ class Models:
     def segmenter(self, name):
         return self.the_segmenter
 
-    def describer(self, name):
+    def describer(self, name, int8=False):
         return self.the_describer
 
-    def image_embedder(self, name):
+    def image_embedder(self, name, int8=False):
         self.asked_for.append(name)
         return ColourEmbedder()
 

@@ -3,16 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from doubles import TrueMasks, TrueSegmenter
+from backends import DEVICES
+from doubles import TrueMasks, TrueSegmenter, masks_of
 from PIL import Image, ImageFilter
 
 from openvoxel.capture.views import evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.evaluation.metrics import best_overlap
-from openvoxel.grouping import masks
 from openvoxel.grouping.consensus import Togetherness
-from openvoxel.grouping.fields import VOTES_A_VOXEL, CentroidField, VoteField, project
+from openvoxel.grouping.fields import VOTES_A_VOXEL, CentroidField, VoteField
 from openvoxel.grouping.hunches import Hunches
+from openvoxel.grouping.masks import Masks, pack
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import without_strays
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
@@ -78,22 +79,22 @@ def test_the_centroid_field_follows_equations_2_to_4(fused, views):
     left, middle, right = (np.s_[75:105, start : start + 30] for start in (40, 105, 170))
     labels = np.zeros(hits.solid.shape, np.int32)
     labels[left], labels[middle], labels[right] = 1, 2, 3
-    field.add(hits, labels, np.array([0, 7, 8, 9]))
-    assert [np.median(project(field, hits)[part]) for part in (left, middle, right)] == [7, 8, 9]
-    assert not project(field, hits)[:40].any()
+    field.add(hits, torch.from_numpy(labels), np.array([0, 7, 8, 9]))
+    assert [np.median(field.project(hits)[part]) for part in (left, middle, right)] == [7, 8, 9]
+    assert not field.project(hits)[:40].any()
     # A mask over both ends has its centroid between them, and drags both to the group that lies there.
     ends = np.isin(labels, [1, 3]).astype(np.int32)
     for _ in range(5):
-        field.add(hits, ends, np.array([0, 7]))
-    assert [np.median(project(field, hits)[part]) for part in (left, right)] == [8, 8]
+        field.add(hits, torch.from_numpy(ends), np.array([0, 7]))
+    assert [np.median(field.project(hits)[part]) for part in (left, right)] == [8, 8]
 
 
 def test_votes_add_up_stay_bounded_and_pool_on_a_merge(fused):
     field = VoteField(fused, np.arange(len(fused.model))[:, None])
 
     def vote(ids, weights):
-        field.vote(np.full(len(ids), 5), np.array(ids), np.array(weights, float))
-        return field.ids(np.array([5, 6])).tolist()
+        field.vote(torch.full((len(ids),), 5), torch.tensor(ids), torch.tensor(weights).float())
+        return field.settled()[[5, 6]].tolist()
 
     assert vote([1, 2], [3, 2]) == [1, 0]
     assert vote([2], [2]) == [2, 0]
@@ -118,22 +119,34 @@ def test_masks_continue_the_group_of_highest_iou_or_the_one_around_them():
 def test_a_group_is_shown_by_the_mask_most_like_it():
     known = stripes(1, 1, 1, 2, 3)
     candidates = [stripes(*row).astype(bool) for row in ([1, 1, 1, 1, 0], [0, 0, 0, 1, 0], [1, 0, 0, 0, 0])]
-    assert np.array_equal(matching_masks(known, candidates), stripes(1, 1, 1, 2, 0))
+    assert np.array_equal(
+        matching_masks(torch.from_numpy(known), masks_of(candidates)), stripes(1, 1, 1, 2, 0)
+    )
 
 
 def test_a_whole_beats_its_slightly_surer_part_but_not_a_far_surer_one():
     whole, part = stripes(1, 1, 1, 1).astype(bool), stripes(1, 0, 0, 0).astype(bool)
     for score, expected in ((0.9, stripes(1, 1, 1, 1)), (0.6, stripes(1, 2, 2, 2))):
-        proposals = masks.unpack(
-            masks.pack([Proposal(part, 0.95, 1), Proposal(whole, score, 1)]), whole.shape
-        )
-        assert np.array_equal(masks.flatten(proposals, whole.shape), expected)
+        masks = masks_of([part, whole], [0.95, score])
+        assert np.array_equal(masks.painted(masks.flat), expected)
+
+
+@pytest.mark.parametrize("count", [0, 1, 33, 70])
+@pytest.mark.parametrize("device", DEVICES)
+def test_atoms_hold_each_mask_and_its_overlaps(count, device):
+    random = np.random.default_rng(count)
+    own, known = random.random((count, 13, 7)) < 0.4, random.integers(0, 5, (13, 7))
+    masks = Masks.unpacked(pack([Proposal(mask, 1, 1) for mask in own]), known.shape, device)
+    assert np.array_equal(masks.members[:, masks.atoms.cpu()], own)
+    shared, areas = masks.overlaps(torch.from_numpy(known).to(device))
+    assert shared.tolist() == [np.bincount(known[mask], minlength=5).tolist() for mask in own]
+    assert areas.tolist() == np.bincount(known.ravel()).tolist()
 
 
 def test_a_scrap_between_two_things_does_not_tie_them_together():
     known, votes = stripes(1, 1, 2, 3, 3), Togetherness(np.array([1, 2, 3]))
     for _ in range(2):
-        votes.add(known, [np.isin(known, [1, 2]), np.isin(known, [2, 3])])
+        votes.add(torch.from_numpy(known), masks_of([np.isin(known, [1, 2]), np.isin(known, [2, 3])]))
     assert votes.shares().tolist() == [[1, 1, 0], [1, 1, 1], [0, 1, 1]]
     assert len(votes.merges(np.zeros((3, 3)))) == 1
 

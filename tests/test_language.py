@@ -47,7 +47,7 @@ def described(looks, replies):
             return self
 
         def ask(self, questions, max_tokens):
-            return [replies.pop(0)]
+            return [[replies.pop(0) for _ in questions[0]]]
 
     judge = ColourEmbedder()
     [wording] = describe(Guesser(), judge, [None], judge.embed_texts([looks]))
@@ -64,7 +64,7 @@ def test_the_reply_that_fits_the_picture_wins_and_stays_one_line():
 
 
 def test_a_guess_that_does_not_fit_is_not_passed_on():
-    assert described("nothing much", [*["blue kettle"] * 5, "grey", "tea"]) == (
+    assert described("nothing much", [*["blue kettle"] * 5, "grey"]) == (
         "unrecognised object",
         "unrecognised object, grey",
     )

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from doubles import CapSegmenter, Models, TrueMasks, TrueSegmenter, ball_and_cap
+import torch
+from doubles import CapSegmenter, Models, TrueMasks, TrueSegmenter, ball_and_cap, masks_of
 from scipy.spatial.transform import Rotation
 
 from openvoxel.evaluation.metrics import mask_iou
@@ -67,7 +68,7 @@ def test_a_scrap_joins_one_whole_and_unlike_colours_need_more_agreement():
 
     votes, known = Togetherness(np.array([1, 2])), np.array([[1, 2]])
     for together in (True, True, True, False, False):
-        votes.add(known, [known > 0] if together else [known == 1, known == 2])
+        votes.add(torch.from_numpy(known), masks_of([known > 0] if together else [known == 1, known == 2]))
     assert [len(votes.merges(np.full((2, 2), unlikeness))) for unlikeness in (0, 1)] == [1, 0]
 
 

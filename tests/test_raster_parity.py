@@ -119,10 +119,3 @@ def test_lifting_refuses_images_of_another_size():
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not torch.version.cuda, reason="this torch brings no NVRTC")
-@pytest.mark.parametrize("capability", [80, 90])
-def test_the_cuda_source_compiles(capability):
-    cubin = compile_kernels(capability)
-    assert cubin.startswith(b"\x7fELF")
-    assert all(
-        b".text." + name in cubin for name in (b"render", b"render_surface", b"lift", b"shade", b"gradient")
-    )

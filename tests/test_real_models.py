@@ -1,9 +1,11 @@
 """The adapters against transformers' own ways of calling the models, and the whole program on real models."""
 
+import copy
 import json
 import shutil
 import subprocess
 import sys
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.models import loading
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.roles import Question
+from openvoxel.models.sam import Sam
 from openvoxel.settings import ModelSettings
 from openvoxel.stages import Progress
 from openvoxel.synthetic.room import Room
@@ -60,6 +63,27 @@ def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, m
     assert mask_iou(prepared.refine(middles[:1], middles[1:], 20.0 * piece - 20.0 * apple), ball) > 75
 
 
+def test_the_folded_decoder_gives_the_masks_of_transformers_own(things):
+    loader = loading.Loader(torch.device("cpu"), Progress())
+    ours = Sam(NAMES.segmenter, loader).prepare(things[0], (320, 240))
+    stock = copy.copy(ours)
+    stock._folded = None
+    points, box = np.random.default_rng(0).uniform(0, 240, (5, 2)), np.array([[100, 60], [180, 140]])
+    got, wanted = ([*chain(*photo.propose(points)), photo.enclose(box)] for photo in (ours, stock))
+    for own, other in zip(got, wanted, strict=True):
+        assert (own.mask != other.mask).sum() <= 2 and own.score == pytest.approx(other.score, abs=1e-4)
+
+
+def test_8_bits_see_the_same(things, monkeypatch):
+    pictures, models = [things[2]["red apple"], things[2]["basketball"]], library(monkeypatch)
+    full, quick = (models.image_embedder(NAMES.image_embedder, int8=flag) for flag in (False, True))
+    assert (full.embed_images(pictures) * quick.embed_images(pictures)).sum(axis=1).min() > 0.99
+    assert full.embed_texts(["a ball"])[0] @ quick.embed_texts(["a ball"])[0] > 0.99
+    question = Question("What colour does this thing have?", "Its colour is")
+    [[apple], [ball]] = models.describer(NAMES.describer, int8=True).look(pictures).ask([[question]] * 2, 4)
+    assert "red" in apple and ("orange" in ball or "brown" in ball)
+
+
 def test_smolvlm_says_what_generate_would_whatever_the_batch(things, monkeypatch):
     pictures = [things[2]["red apple"], things[2]["basketball"]]
     questions = [
@@ -68,8 +92,10 @@ def test_smolvlm_says_what_generate_would_whatever_the_batch(things, monkeypatch
     ]
     describer = library(monkeypatch).describer(NAMES.describer)
     seen = describer.look(pictures)
-    seen.ask(questions[::-1], 3)
-    for picture, question, reply in zip(pictures, questions, seen.ask(questions, 5), strict=True):
+    assert [len(replies) for replies in seen.ask([[], questions], 3)] == [0, 2]
+    asked = [(pictures[0], questions[0]), (pictures[0], questions[1]), (pictures[1], questions[1])]
+    first, second = seen.ask([questions, questions[1:]], 5)
+    for (picture, question), reply in zip(asked, first + second, strict=True):
         chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question.text}]}]
         prompt = (
             f"{describer._processor.apply_chat_template(chat, add_generation_prompt=True)} {question.opening}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from doubles import TrueMasks, TrueSegmenter
+from doubles import TrueMasks, TrueSegmenter, masks_of
 
 from openvoxel.geometry.camera import Camera
 from openvoxel.grouping.neighbours import nearest_voxels
@@ -120,7 +120,9 @@ def test_a_far_piece_leaves_its_group_only_if_it_looks_unlike_it():
 def test_a_border_needs_both_a_mask_and_a_change_of_colour(outlined, contrast, unseen):
     known, borders = np.tile(np.repeat([1, 2], 20), (30, 1)), Borders(2)
     dark = np.dstack([np.where(known == 1, 0.03, 0.03 * contrast)] * 3)
-    borders.add(known, [known == 1 if outlined else known > 0], dark)
+    borders.add(
+        torch.from_numpy(known), masks_of([known == 1 if outlined else known > 0]), torch.from_numpy(dark)
+    )
     assert borders.unseen()[0, 1] == unseen
 
 

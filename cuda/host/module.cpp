@@ -9,6 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#if defined(__linux__)
+#include <dlfcn.h>
+#endif
+
 #if defined(__GNUC__)
 #define OV_MEMBER inline __attribute__((always_inline))
 #define OV_UNROLL _Pragma("GCC unroll 16")
@@ -66,6 +70,20 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 
 constexpr int kTile = 32;
 
+template <class Work>
+void on_threads(int threads, Work& work) {
+#if defined(__linux__)
+  // torch's OpenMP workers spin for milliseconds after each operation, and would fight new threads for cores.
+  using Parallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
+  static const auto torchs_pool = reinterpret_cast<Parallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
+  if (torchs_pool) return torchs_pool([](void* at) { (*static_cast<Work*>(at))(); }, &work, threads, 0);
+#endif
+  std::vector<std::future<void>> helpers;
+  for (int i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (auto& helper : helpers) helper.get();
+}
+
 template <class Job, void (*kernel)(const Job&, int, int)>
 void run_tile(const Job& job, int left, int top) {
   const int right = std::min(left + kTile, job.camera.width);
@@ -87,15 +105,11 @@ void launch(const pybind11::bytes& packed, int threads) {
   const int tiles = rows * ((job.camera.width + kTile - 1) / kTile);
   std::atomic<int> next{0};
   // Down the columns, so that two threads seldom write to one cache line.
-  const auto work = [&] {
+  auto work = [&] {
     for (int tile; (tile = next++) < tiles;)
       run_tile<Job, kernel>(job, tile / rows * kTile, tile % rows * kTile);
   };
-  std::vector<std::future<void>> helpers;
-  for (int i = 1; i < std::min(threads, tiles); ++i)
-    helpers.push_back(std::async(std::launch::async, work));
-  work();
-  for (auto& helper : helpers) helper.get();
+  on_threads(std::min(threads, tiles), work);
 }
 
 bool has_avx2() {

@@ -5,7 +5,23 @@
 #define OV_UNROLL _Pragma("unroll")
 
 OV_FN int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
-OV_FN void atomic_add(unsigned long long* at, unsigned long long x) { atomicAdd(at, x); }
+
+// A warp's rays mostly meet the same few voxels, so those with one address add up first and write once.
+OV_FN void atomic_add(unsigned long long* at, unsigned long long x) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned peers = __match_any_sync(__activemask(), (unsigned long long)at);
+  if (peers & (peers - 1)) {
+    // The reduction is 32-bit. 32 pieces of 22 bits cannot overflow it.
+    unsigned long long total = 0;
+    OV_UNROLL for (int shift = 0; shift < 64; shift += 22)
+      total += (unsigned long long)__reduce_add_sync(peers, (unsigned)(x >> shift) & 0x3fffffu) << shift;
+    if (lowest_bit(peers) != (int)((threadIdx.y * blockDim.x + threadIdx.x) & 31)) return;
+    x = total;
+  }
+#endif
+  atomicAdd(at, x);
+}
+
 OV_FN void atomic_max(unsigned long long* at, unsigned long long x) { atomicMax(at, x); }
 OV_FN unsigned long long read_shared(unsigned long long* at) {
   return *(volatile unsigned long long*)at;

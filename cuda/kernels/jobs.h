@@ -8,6 +8,7 @@ struct Voxels {
   const int* children;     // [nodes, 8]: 0 = empty, > 0 = a node, < 0 = ~voxel. Node 0 is the root.
   const int* corner_rows;  // [N, 8] rows of `density`
   const float* density;    // [M] raw
+  const float* corners;    // [N, 8] those rows' values, which saves a look-up; or null
   const float* sh0;        // [N, 3]
   const float* shs;        // [N, sh_stored, 3]
   int sh_stored;

@@ -18,7 +18,8 @@ OV_FN Real activate(Real raw) {
 OV_FN Real activation_slope(Real activated) { return lesser(activated * 0.909090909091f, splat(1.0f)); }
 
 OV_FN float corner_density(const Voxels& voxels, int voxel, int corner) {
-  return voxels.density[voxels.corner_rows[8LL * voxel + corner]];
+  const long long at = 8LL * voxel + corner;
+  return voxels.corners ? voxels.corners[at] : voxels.density[voxels.corner_rows[at]];
 }
 
 // `Corner` is float while all lanes are in one voxel, and Real when each has its own.

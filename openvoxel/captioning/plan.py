@@ -32,7 +32,9 @@ class CaptionPlan:
 
     def settings_read(self) -> dict[str, object]:
         """A change to any other caption setting must not make the captions stale."""
-        return self.settings.caption.model_dump(include={"views", "up"} if self._asks_questions else None)
+        return self.settings.caption.model_dump(
+            include={"views", "up", "int8"} if self._asks_questions else None
+        )
 
     def models_and_prompts(self) -> list[object]:
         models, prompts = self.settings.models, self.settings.prompts
@@ -70,7 +72,7 @@ class CaptionPlan:
     def writer(self, library: ModelLibrary) -> Describer | ChatCaptioner:
         settings, dam_url = self.settings, self.servers.dam_url
         if self._asks_questions:
-            return library.describer(settings.models.describer)
+            return library.describer(settings.models.describer, int8=settings.caption.int8)
         return ChatCaptioner(
             DescribeAnything(dam_url, settings.chat.timeout) if dam_url and self._uses_dam else None,
             library.chat(settings.models.chat, settings.chat, self.servers.chat_url)

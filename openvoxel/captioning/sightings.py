@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import TypeVar
 
 import cv2
@@ -22,6 +22,7 @@ from openvoxel.grouping.view_choice import edge_strength
 from openvoxel.models.roles import Region
 from openvoxel.raster.rasterizer import Rasterizer
 
+KEPT_VIEWS = 64
 PHOTO_SIZE = 2048
 FRAME_SIZE = 1024
 CUTOUT_SIZE = 512
@@ -83,7 +84,11 @@ class Sightings:
         self._rasterizer, self._groups = rasterizer, groups
         self._finest_ids = torch.from_numpy(groups.finest_ids).to(rasterizer.device)
         self._whole_of = np.array([0, *map(groups.whole_of, groups.families)])
-        self._drift = cache(lambda view: Drift.of(view, rasterizer))
+        # Every batch of groups comes back to most of the views.
+        self._masks = lru_cache(KEPT_VIEWS)(self._traced)
+        self._on_photo = lru_cache(KEPT_VIEWS)(
+            lambda view: Drift.of(view, rasterizer).onto_photo(self._masks(view)[1])
+        )
         self._views = [view for view in views if view.name in groups.view_masks]
 
     def best_views(self, centers: np.ndarray, count: int) -> dict[int, list[View]]:
@@ -125,15 +130,13 @@ class Sightings:
             for group in groups:
                 whole, choices = self._whole_of[group], []
                 if group != whole:
-                    choices.append(
-                        np.isin(self._drift(view).onto_photo(finest), self._groups.families[group])
-                    )
+                    choices.append(np.isin(self._on_photo(view), self._groups.families[group]))
                 if not rendered_masks:
                     choices.append(found == whole)
                 shown[group, view] = show(photo, next(filter(np.any, choices), rendered == whole))
         return {group: [shown[group, view] for view in views] for group, views in chosen.items()}
 
-    def _masks(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+    def _traced(self, view: View) -> tuple[np.ndarray, np.ndarray]:
         """The segmenter's masks of the objects, and a rendering of the finest ids."""
         found = self._groups.view_masks[view.name]
         hits = self._rasterizer.trace(view.camera.resized(found.shape[1], found.shape[0]))
@@ -153,7 +156,7 @@ class Sightings:
         )
         wholeness = np.interp(rim / np.sqrt(pixels.clip(min=1)), [0, 1], [1, CUT_OFF_VALUE])
         agreement = np.full(len(pixels), UNCONFIRMED_VALUE)
-        matched = iou(overlaps(found, rendered)).diagonal()[1:]
+        matched = iou(overlaps(found.astype(np.int32), rendered)).diagonal()[1:]
         agreement[: len(matched)] = matched.clip(min=UNCONFIRMED_VALUE)
         area = pixels / rendered.size
         values = (area * np.minimum(area, AMPLE_AREA)) ** 0.375 * wholeness * sharpness * agreement

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from openvoxel.models.roles import Describer, ImageEmbedder, Question, SeenPictures
+from openvoxel.models.roles import Describer, ImageEmbedder, Question
 from openvoxel.settings import built_in_prompt
 
-# Each line of a prompt file is one way to ask: the question, a bar, and the opening of the reply.
-MAX_TOKENS = {"description": 16, "appearance": 8, "function": 8}
-DETAILS = ("appearance", "function")
+# A line of these files is a question, a bar, and the opening of the reply. The first has several ways to ask.
+PROMPTS = ("description", "appearance", "function")
+DESCRIPTION_TOKENS, DETAIL_TOKENS = 16, 8
 MAX_CATEGORY_WORDS = 3
 # A group whose looks fit this better than any reply is not given an invented name.
 NOTHING_RECOGNISABLE = "a blurry photo."
@@ -49,7 +49,7 @@ UNNAMED_PART = Wording("part", "part", "part")
 
 
 def prompts_text() -> dict[str, str]:
-    return {name: built_in_prompt(name) for name in MAX_TOKENS}
+    return {name: built_in_prompt(name) for name in PROMPTS}
 
 
 def describe(
@@ -57,23 +57,31 @@ def describe(
 ) -> list[Wording]:
     """``embeddings`` [P, D] are the judge's, of the things in the pictures."""
     seen = describer.look(pictures)
-    nothing = judge.embed_texts([NOTHING_RECOGNISABLE])[0]
-    descriptions = []
-    for replies, embedding in zip(_ask(seen, "description", [""] * len(pictures)), embeddings, strict=True):
-        claims = [*judge.embed_texts([f"a photo of a {reply}." for reply in replies])] if replies else []
-        descriptions.append(
-            [*replies, UNRECOGNISED][int((np.array([*claims, nothing]) @ embedding).argmax())]
-        )
+    ways = [_questions("description", "")] * len(pictures)
+    offered = [[*dict.fromkeys(filter(None, map(_tidy, own)))] for own in seen.ask(ways, DESCRIPTION_TOKENS)]
+    claims = {reply: f"a photo of a {reply}." for replies in offered for reply in replies}
+    claims[UNRECOGNISED] = NOTHING_RECOGNISABLE
+    vectors = dict(zip(claims, judge.embed_texts([*claims.values()]), strict=True))
+    descriptions = [
+        max([*replies, UNRECOGNISED], key=lambda reply: vectors[reply] @ embedding)
+        for replies, embedding in zip(offered, embeddings, strict=True)
+    ]
 
     categories = [category_of(description) for description in descriptions]
-    nouns = ["object" if category == UNRECOGNISED else category for category in categories]
-    parts = [[" ".join(replies[:1]) for replies in _ask(seen, part, nouns)] for part in DETAILS]
+    details = [
+        _questions("appearance", "object")
+        if category == UNRECOGNISED
+        else _questions("appearance", category) + _questions("function", category)
+        for category in categories
+    ]
     wordings = []
-    for description, category, colours, use in zip(descriptions, categories, *parts, strict=True):
-        function = "" if description == UNRECOGNISED else use
+    for description, category, replies in zip(
+        descriptions, categories, seen.ask(details, DETAIL_TOKENS), strict=True
+    ):
+        colours, *use = map(_tidy, replies)
         features = _FEATURES.search(description)
         appearance = colours + (features[0] if features else "")
-        wordings.append(Wording(description, category, canonical(category, appearance, function)))
+        wordings.append(Wording(description, category, canonical(category, appearance, "".join(use))))
     return wordings
 
 
@@ -94,13 +102,9 @@ def one_line(text: str) -> str:
     return " ".join("".join(character if character.isprintable() else " " for character in text).split())
 
 
-def _ask(seen: SeenPictures, prompt: str, categories: Sequence[str]) -> list[list[str]]:
-    """For each picture, its distinct replies to the prompt's lines."""
-    rounds = []
-    for line in prompts_text()[prompt].splitlines():
-        questions = [Question(*line.replace("{category}", category).split(" | ")) for category in categories]
-        rounds.append(seen.ask(questions, MAX_TOKENS[prompt]))
-    return [list(dict.fromkeys(filter(None, map(_tidy, replies)))) for replies in zip(*rounds, strict=True)]
+def _questions(prompt: str, category: str) -> list[Question]:
+    lines = built_in_prompt(prompt).replace("{category}", category).splitlines()
+    return [Question(*line.split(" | ")) for line in lines]
 
 
 def _tidy(reply: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -35,6 +36,18 @@ app.command("settings")(making.list_settings)
 
 def main() -> None:
     run_app(app, "openvoxel")
+
+
+def start() -> None:
+    """:func:`main` with a process to itself."""
+    # Importing torch makes a million objects, which the collector would walk many times, and again at exit.
+    gc.set_threshold(200_000)
+    # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def run_app(program: typer.Typer, name: str | None = None) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import numpy as np
+from torch import Tensor
+
+from openvoxel.grouping.masks import Masks
 
 # Each is for groups of like colours and for groups of unlike ones. Two groups become one if, in this share
 # of their views, the winning mask held both.
@@ -20,16 +21,11 @@ class Togetherness:
         self._together = np.zeros((len(ids), len(ids)), np.float32)
         self._judged = np.zeros_like(self._together)
 
-    def add(self, known: np.ndarray, masks: Iterable[np.ndarray]) -> None:
+    def add(self, known: Tensor, masks: Masks) -> None:
         """One view: its groups [H, W] and its masks, which may nest."""
-        length = int(self._ids.max(initial=0)) + 1
-
-        def pixels(ids: np.ndarray) -> np.ndarray:
-            return np.bincount(ids.ravel(), minlength=length)[self._ids]
-
-        areas = pixels(known)
-        inside = [pixels(known[mask]) > areas / 2 for mask in masks]
-        held = np.array(inside, np.float32).reshape(len(inside), len(areas))
+        shared, areas = masks.overlaps(known, int(self._ids.max(initial=0)) + 1)
+        areas = areas[self._ids]
+        held = (shared[:, self._ids] > areas / 2).astype(np.float32)
         rows = np.flatnonzero(held.any(axis=0))
         # A view counts for more, the more it shows of the smaller of the two.
         weight = np.sqrt(np.minimum.outer(areas[rows], areas[rows]))

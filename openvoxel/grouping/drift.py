@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -51,11 +50,9 @@ class Drift:
         """[H, W] labels of the photo's pixels, as labels of a rendering's."""
         return _moved(labels, self.shift)
 
-    def each_onto_voxels(self, masks: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if not masks:
-            return []
-        sources = self.onto_voxels(np.arange(masks[0].size).reshape(masks[0].shape))
-        return [mask.take(sources) for mask in masks]
+    def sources(self, shape: tuple[int, ...]) -> np.ndarray:
+        """[H, W] for each pixel of a rendering, the number of the photo's."""
+        return self.onto_voxels(np.arange(shape[0] * shape[1]).reshape(shape))
 
     def onto_photo(self, labels: np.ndarray) -> np.ndarray:
         return _moved(labels, -self.shift)

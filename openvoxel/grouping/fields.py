@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from openvoxel.grouping.neighbours import VOXELS_AT_ONCE, without_strays
 from openvoxel.raster.rasterizer import Hits, Rasterizer
@@ -16,12 +17,12 @@ VOTES_A_VOXEL = 4
 
 
 class GroupField(Protocol):
-    def add(self, hits: Hits, labels: np.ndarray, group_of_label: np.ndarray) -> None:
+    def add(self, hits: Hits, labels: Tensor, group_of_label: np.ndarray) -> None:
         """Lift a view's masks: ``labels`` [H, W] numbers them from 1, and 0 is no mask."""
         ...
 
-    def ids(self, voxels: np.ndarray) -> np.ndarray:
-        """The group of each of these voxels, 0 = none yet."""
+    def project(self, hits: Hits) -> Tensor:
+        """[H, W] ids of the groups so far, as a view sees them."""
         ...
 
     def settled(self) -> np.ndarray:
@@ -31,15 +32,6 @@ class GroupField(Protocol):
     def rename(self, new_ids: np.ndarray) -> None:
         """Group g becomes ``new_ids[g]``: groups that get the same id are merged, and 0 drops one."""
         ...
-
-
-def project(field: GroupField, hits: Hits) -> np.ndarray:
-    """[H, W] ids of the groups so far, as a view sees them."""
-    solid = hits.solid.cpu().numpy()
-    voxels, pixel_rows = np.unique(hits.voxel.cpu().numpy()[solid], return_inverse=True)
-    ids = np.zeros(solid.shape, np.int32)
-    ids[solid] = field.ids(voxels)[pixel_rows]
-    return ids
 
 
 class CentroidField:
@@ -53,17 +45,17 @@ class CentroidField:
         self._centroids = np.zeros((0, 3))
         self._groups = np.zeros(0, np.int32)
 
-    def add(self, hits: Hits, labels: np.ndarray, group_of_label: np.ndarray) -> None:
-        solid = hits.solid.cpu().numpy()
+    def add(self, hits: Hits, labels: Tensor, group_of_label: np.ndarray) -> None:
+        solid, on_host = hits.solid.cpu().numpy(), labels.cpu().numpy()
         points = self._rasterizer.model.space.world_from_scene.inverse().points(hits.points()[solid])
-        areas = np.bincount(labels[solid], minlength=len(group_of_label))
-        totals = np.stack([np.bincount(labels[solid], axis, len(areas)) for axis in points.T], axis=1)
+        areas = np.bincount(on_host[solid], minlength=len(group_of_label))
+        totals = np.stack([np.bincount(on_host[solid], axis, len(areas)) for axis in points.T], axis=1)
         centroids = totals / areas.clip(min=1)[:, None]  # Eq. 2
         usable = (areas > 0) & (group_of_label > 0)
         lifted = self._rasterizer.lift(  # Eq. 3
             hits.camera,
-            values=torch.from_numpy(centroids[labels]),
-            labels=torch.from_numpy(np.where(usable[labels], 0, -1)),
+            values=torch.from_numpy(centroids[on_host]),
+            labels=torch.from_numpy(np.where(usable[on_host], 0, -1)),
         )
         voxels = lifted.voxel.cpu().numpy()
         self._sums[voxels] += lifted.sums.cpu().numpy()
@@ -72,7 +64,11 @@ class CentroidField:
         self._centroids = np.concatenate([self._centroids, centroids[new]])
         self._groups = np.concatenate([self._groups, group_of_label[new].astype(np.int32)])
 
-    def ids(self, voxels: np.ndarray) -> np.ndarray:
+    def project(self, hits: Hits) -> Tensor:
+        voxels, rows = hits.voxel.unique(return_inverse=True)
+        return torch.from_numpy(self._ids(voxels.cpu().numpy())).to(rows.device)[rows].where(hits.solid, 0)
+
+    def _ids(self, voxels: np.ndarray) -> np.ndarray:
         ids = np.zeros(len(voxels), np.int32)
         if (voted := self._weights[voxels] > 0).any():
             means = self._sums[voxels[voted]] / self._weights[voxels[voted], None]
@@ -80,7 +76,7 @@ class CentroidField:
         return ids
 
     def settled(self) -> np.ndarray:
-        return self.ids(np.arange(len(self._weights)))
+        return self._ids(np.arange(len(self._weights)))
 
     def rename(self, new_ids: np.ndarray) -> None:
         self._groups = new_ids[self._groups].astype(np.int32)
@@ -91,21 +87,25 @@ class VoteField:
 
     def __init__(self, rasterizer: Rasterizer, neighbours: np.ndarray) -> None:
         self._rasterizer, self._neighbours = rasterizer, neighbours
-        self._ids = np.zeros((len(rasterizer.model), VOTES_A_VOXEL), np.int32)  # heaviest first, 0 = free
-        self._weights = np.zeros(self._ids.shape, np.float32)
+        # Heaviest first, 0 = free.
+        self._ids = torch.zeros(
+            len(rasterizer.model), VOTES_A_VOXEL, dtype=torch.int32, device=rasterizer.device
+        )
+        self._weights = torch.zeros_like(self._ids, dtype=torch.float32)
 
-    def add(self, hits: Hits, labels: np.ndarray, group_of_label: np.ndarray) -> None:
-        groups = group_of_label[labels]
-        lifted = self._rasterizer.lift(hits.camera, labels=torch.from_numpy(np.where(groups > 0, groups, -1)))
-        self.vote(*(column.cpu().numpy() for column in (lifted.voxel, lifted.label, lifted.weight)))
+    def add(self, hits: Hits, labels: Tensor, group_of_label: np.ndarray) -> None:
+        groups = torch.from_numpy(np.where(group_of_label > 0, group_of_label, -1)).to(labels.device)[labels]
+        lifted = self._rasterizer.lift(hits.camera, labels=groups)
+        self.vote(lifted.voxel, lifted.label, lifted.weight)
 
-    def ids(self, voxels: np.ndarray) -> np.ndarray:
-        return self._ids[voxels, 0]
+    def project(self, hits: Hits) -> Tensor:
+        return hits.ids(self._ids[:, 0])
 
     def settled(self) -> np.ndarray:
         """Pools the votes of neighbours, which removes speckle and reaches voxels just under the surface."""
         count, around = self._neighbours.shape
-        votes = csr_array((self._weights.ravel(), self._ids.ravel(), np.arange(count + 1) * VOTES_A_VOXEL))
+        weights, voted = self._weights.cpu().numpy().ravel(), self._ids.cpu().numpy().ravel()
+        votes = csr_array((weights, voted, np.arange(count + 1) * VOTES_A_VOXEL))
         ids = np.zeros(count, np.int32)
         for start in range(0, count, VOXELS_AT_ONCE):
             part = self._neighbours[start : start + VOXELS_AT_ONCE]
@@ -119,20 +119,23 @@ class VoteField:
         return without_strays(ids, self._neighbours)
 
     def rename(self, new_ids: np.ndarray) -> None:
-        changed = np.flatnonzero((new_ids[self._ids] != self._ids).any(axis=1))
-        self._ids[changed] = new_ids[self._ids[changed]]
-        self.vote(changed, np.zeros_like(changed), np.zeros(len(changed)))
+        renamed = torch.from_numpy(new_ids).to(self._ids)[self._ids]
+        changed = (renamed != self._ids).any(dim=1).nonzero()[:, 0]
+        self._ids = renamed
+        self.vote(changed, torch.zeros_like(changed), self._weights.new_zeros(len(changed)))
 
-    def vote(self, voxels: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> None:
-        touched = np.unique(voxels)
-        voxels = np.concatenate([voxels, touched.repeat(VOTES_A_VOXEL)])
-        ids = np.concatenate([ids, self._ids[touched].ravel()])
-        weights = np.concatenate([weights, self._weights[touched].ravel()])
-        pairs, pair_of_vote = np.unique((voxels << 32 | ids)[ids > 0], return_inverse=True)
-        totals = np.bincount(pair_of_vote, weights[ids > 0], len(pairs))
-        order = np.lexsort((-totals, pairs >> 32))
-        voxels, ids, totals = pairs[order] >> 32, pairs[order] & 0xFFFFFFFF, totals[order]
-        rank = np.arange(len(voxels)) - np.searchsorted(voxels, voxels)
+    def vote(self, voxels: Tensor, ids: Tensor, weights: Tensor) -> None:
+        """``voxels`` are sorted."""
+        touched = voxels.unique_consecutive()
+        voxels = torch.cat([voxels, touched.repeat_interleave(VOTES_A_VOXEL)])
+        ids = torch.cat([ids, self._ids[touched].flatten()])
+        weights = torch.cat([weights, self._weights[touched].flatten()]).double()
+        pairs, pair_of_vote = (voxels << 32 | ids)[ids > 0].unique(return_inverse=True)
+        totals = weights.new_zeros(len(pairs)).index_add_(0, pair_of_vote, weights[ids > 0]).float()
+        # Floats above 0 sort as their bits do.
+        order = ((pairs >> 32 << 32) - totals.view(torch.int32)).argsort(stable=True)
+        voxels, ids, totals = pairs[order] >> 32, pairs[order].int(), totals[order]
+        rank = torch.arange(len(voxels), device=voxels.device) - torch.searchsorted(voxels, voxels)
         kept = rank < VOTES_A_VOXEL
         self._ids[touched], self._weights[touched] = 0, 0
         self._ids[voxels[kept], rank[kept]] = ids[kept]

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from openvoxel.grouping.masks import Masks
 
 # A mask that matches no group still joins one that holds this share of it.
 INSIDE_SHARE = 0.9
@@ -10,18 +14,19 @@ INSIDE_SHARE = 0.9
 STAND_IN_IOU = 0.4
 
 
-def overlaps(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def overlaps(rows: Tensor | np.ndarray, columns: Tensor | np.ndarray) -> np.ndarray:
     """Pixel counts for every pair of a label in ``rows`` and a label in ``columns``, 0 included."""
-    height, width = int(rows.max(initial=0)) + 1, int(columns.max(initial=0)) + 1
-    pairs = rows.ravel().astype(np.int64) * width + columns.ravel()
-    return np.bincount(pairs, minlength=height * width).reshape(height, width)
+    rows, columns = torch.as_tensor(rows).long(), torch.as_tensor(columns).long()
+    height, width = int(rows.max()) + 1, int(columns.max()) + 1
+    pairs = rows.flatten() * width + columns.flatten()
+    return pairs.bincount(minlength=height * width).view(height, width).cpu().numpy()
 
 
 def iou(shared: np.ndarray) -> np.ndarray:
     return shared / (shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared).clip(min=1)
 
 
-def match(labels: np.ndarray, known: np.ndarray, min_iou: float) -> np.ndarray:
+def match(labels: Tensor, known: Tensor, min_iou: float) -> np.ndarray:
     """For each label, the known group that it continues, or 0. Each group picks the mask of highest IoU."""
     shared = overlaps(labels, known)
     scores = iou(shared)
@@ -33,15 +38,12 @@ def match(labels: np.ndarray, known: np.ndarray, min_iou: float) -> np.ndarray:
     return np.where(groups > 0, groups, holder)
 
 
-def matching_masks(known: np.ndarray, masks: list[np.ndarray]) -> np.ndarray:
+def matching_masks(known: Tensor, masks: Masks) -> np.ndarray:
     """[H, W] uint16: for each group in ``known``, the mask most like it, if any is. Small ones lie on top."""
-    painted = np.zeros(known.shape, np.uint16)
-    if not masks:
-        return painted
-    areas = np.bincount(known.ravel())
-    shared = np.array([np.bincount(known[mask], minlength=len(areas)) for mask in masks])
+    shared, areas = masks.overlaps(known)
     scores = shared / (shared.sum(axis=1, keepdims=True) + areas - shared).clip(min=1)
+    by_atom = np.zeros(masks.members.shape[1], np.int32)
     for group in np.argsort(-areas, kind="stable"):
-        if group and scores[:, group].max() >= STAND_IN_IOU:
-            painted[masks[scores[:, group].argmax()]] = group
-    return painted
+        if group and scores[:, group].max(initial=0) >= STAND_IN_IOU:
+            by_atom[masks.members[scores[:, group].argmax()]] = group
+    return masks.painted(by_atom).cpu().numpy().astype(np.uint16)

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from openvoxel.geometry.camera import Camera
+from openvoxel.grouping.masks import Masks
 from openvoxel.raster.rasterizer import Rasterizer
 
 INSIDE_SHARE = 0.8  # of a part's mask lies on its object
@@ -45,35 +47,27 @@ class PartFinder:
         self._sightings: dict[int, list[_Sighting]] = defaultdict(list)
         self._seen: list[np.ndarray] = []
 
-    def add(self, camera: Camera, known: np.ndarray, masks: Sequence[np.ndarray]) -> None:
+    def add(self, camera: Camera, known: Tensor, masks: Masks) -> None:
         """One view: its objects [H, W], and its masks on the same pixels."""
-        areas, nested = np.bincount(known.ravel()), []
+        shared, areas = masks.overlaps(known)
+        wholes, pixels = shared.argmax(axis=1), shared.sum(axis=1)
+        nested = (wholes > 0) & (pixels >= MIN_PIXELS) & (pixels <= MAX_SHARE * areas[wholes])
+        nested &= shared.max(axis=1) >= INSIDE_SHARE * pixels
         # What the picture's edge cuts off would make a part of any patch of a surface.
-        for mask in [mask for mask in masks if not (mask[[0, -1]].any() or mask[:, [0, -1]].any())]:
-            shared = np.bincount(known[mask], minlength=1)
-            whole, pixels = int(shared.argmax()), shared.sum()
-            if (
-                whole
-                and MIN_PIXELS <= pixels <= MAX_SHARE * areas[whole]
-                and shared[whole] >= INSIDE_SHARE * pixels
-            ):
-                nested.append((whole, mask))
-        # Pixels that lie in the same masks share a label, so that one pass lifts them all.
-        atoms, count = np.zeros(known.shape, np.int32), 1
-        for _, mask in nested:
-            split, renumbered = np.unique(atoms[mask], return_inverse=True)
-            atoms[mask], count = count + renumbered, count + len(split)
-        lifted = self._rasterizer.lift(camera, labels=torch.from_numpy(atoms))
+        rim = torch.cat([masks.atoms[[0, -1]].flatten(), masks.atoms[:, [0, -1]].flatten()])
+        nested &= ~masks.members[:, rim.unique().cpu().numpy()].any(axis=1)
+        lifted = self._rasterizer.lift(camera, labels=masks.atoms)
         voxels, rows = np.unique(lifted.voxel.cpu().numpy(), return_inverse=True)
         weights = csr_array(
-            (lifted.weight.cpu().numpy(), (rows, lifted.label.cpu().numpy())), (len(voxels), count)
+            (lifted.weight.cpu().numpy(), (rows, lifted.label.cpu().numpy())),
+            (len(voxels), masks.members.shape[1]),
         )
         totals = weights.sum(axis=1)
-        seen = totals >= SEEN_WEIGHT
-        for whole, mask in nested:
-            inside = weights @ (np.bincount(atoms[mask], minlength=count) > 0) > totals / 2
-            if len(own := voxels[inside & seen & (self._ids[voxels] == whole)]):
-                self._sightings[whole].append(_Sighting(len(self._seen), own, int(mask.sum())))
+        seen, owners = totals >= SEEN_WEIGHT, self._ids[voxels]
+        for row in np.flatnonzero(nested):
+            inside = weights @ masks.members[row] > totals / 2
+            if len(own := voxels[inside & seen & (owners == wholes[row])]):
+                self._sightings[int(wholes[row])].append(_Sighting(len(self._seen), own, int(pixels[row])))
         self._seen.append(voxels[seen].astype(np.int32))
 
     def parts(self) -> list[Part]:

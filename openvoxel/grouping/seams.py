@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from openvoxel.grouping import colours
 from openvoxel.grouping.hierarchy import rows_by_id
+from openvoxel.grouping.masks import Masks
 from openvoxel.grouping.neighbours import STRAY_VOXELS, connected_pieces
 from openvoxel.voxels.model import VoxelModel
 
@@ -47,18 +48,18 @@ class Borders:
     def __init__(self, count: int) -> None:
         self._pixels, self._outlined = np.zeros((2, count + 1, count + 1), np.int64)
 
-    def add(self, known: np.ndarray, masks: Sequence[np.ndarray], color: np.ndarray) -> None:
+    def add(self, known: Tensor, masks: Masks, color: Tensor) -> None:
         """One view's groups, masks and rendering. On a plain surface, a mask may end anywhere."""
+        side = len(self._pixels)
+        kinds = masks.painted(
+            np.unique(np.packbits(masks.members, axis=0), axis=1, return_inverse=True)[1].ravel()
+        )
         for first, second in ((np.s_[ACROSS:], np.s_[:-ACROSS]), (np.s_[:, ACROSS:], np.s_[:, :-ACROSS])):
-            meet = known[first] != known[second]
-            pairs, outlined = (known[first][meet], known[second][meet]), np.zeros(meet.sum(), bool)
-            for mask in masks:
-                outlined |= mask[first][meet] != mask[second][meet]
-            outlined &= (np.abs(color[first][meet] - color[second][meet]) > PLAIN * color[first][meet]).any(
-                axis=1
-            )
-            np.add.at(self._pixels, pairs, 1)
-            np.add.at(self._outlined, pairs, outlined)
+            meet, pairs = known[first] != known[second], known[first].long() * side + known[second]
+            changes = ((color[first] - color[second]).abs() > PLAIN * color[first]).any(dim=2)
+            outlined = meet & changes & (kinds[first] != kinds[second])
+            for table, pixels in ((self._pixels, meet), (self._outlined, outlined)):
+                table += pairs[pixels].bincount(minlength=side**2).view(side, side).cpu().numpy()
 
     def unseen(self) -> np.ndarray:
         """[I, I] that their border is none to the segmenter: it is only where one view's sight ended."""

@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from torch import Tensor
 
 from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping import masks, view_choice
+from openvoxel.grouping import view_choice
 from openvoxel.grouping.colours import unlikeness
 from openvoxel.grouping.consensus import Togetherness, wholes
 from openvoxel.grouping.drift import Drift
-from openvoxel.grouping.fields import CentroidField, GroupField, VoteField, project
+from openvoxel.grouping.fields import CentroidField, GroupField, VoteField
 from openvoxel.grouping.groups import Groups
 from openvoxel.grouping.hierarchy import rows_by_id
 from openvoxel.grouping.hunches import MAX_AREA
+from openvoxel.grouping.masks import Masks, pack
 from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import nearest_voxels, touching
 from openvoxel.grouping.part_prompting import prompt_for_parts
@@ -29,7 +31,7 @@ from openvoxel.grouping.parts import Part, PartFinder, nest, without_pinholes
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
 from openvoxel.grouping.seams import Borders, with_legs_and_edges, without_foreign_pieces
-from openvoxel.models.roles import Proposal, Segmenter
+from openvoxel.models.roles import Segmenter
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.settings import GroupSettings
 from openvoxel.stages import Checkpoints, Progress
@@ -65,8 +67,10 @@ def group(
 @dataclass(frozen=True, eq=False)
 class _Segmented:
     camera: Camera
-    drift: Drift
-    saved: dict[str, np.ndarray]
+    voxels: Tensor  # [H, W] the one that each pixel shows, -1 = none
+    on_photo: Masks
+    on_voxels: Masks  # shifted by the drift
+    with_parts: Masks  # likewise
 
 
 class _Grouper:
@@ -86,19 +90,21 @@ class _Grouper:
         settings = self._settings
         view_camera = view.camera.limited_to(settings.working_size)
         hits = self._rasterizer.trace(view_camera)
-        solid = hits.solid.cpu().numpy()
-        known = project(self._field, hits)
+        known = self._field.project(hits)
         saved = checkpoints.load(name)
         if saved is None:
-            saved = self._segment(view, segmenter, known, solid)
+            saved = self._segment(view, segmenter, known.cpu().numpy(), hits.solid.cpu().numpy())
             checkpoints.save(name, saved)
         drift = Drift.of(view, self._rasterizer) if settings.align else Drift.none()
-        self._segmented.append(_Segmented(view_camera, drift, saved))
+        found, count = Masks.unpacked(saved, known.shape, known.device, "part_"), len(saved["bits"])
+        on_photo, shifted = found.first(count), found.moved(drift.sources(known.shape))
+        voxels = hits.voxel.where(hits.solid, -1)
+        self._segmented.append(_Segmented(view_camera, voxels, on_photo, shifted.first(count), shifted))
         if len(saved["merges"]):
             self._merge(saved["merges"])
-            known = project(self._field, hits)
+            known = self._field.project(hits)
 
-        labels = drift.onto_voxels(masks.flatten(masks.unpack(saved, known.shape), known.shape)) * solid
+        labels = shifted.painted(on_photo.flat) * hits.solid
         group_of_label = match(labels, known, settings.match_iou)
         unmatched = np.flatnonzero(group_of_label[1:] == 0) + 1
         group_of_label[unmatched] = self._next_id + np.arange(len(unmatched))
@@ -109,9 +115,8 @@ class _Grouper:
         ids = self._field.settled()
         present = np.unique(ids[ids > 0])
         togetherness = Togetherness(present)
-        for known, proposals in self._revisit(ids):
-            labels = masks.flatten(proposals, known.shape)
-            togetherness.add(known, (labels == label for label in range(1, labels.max() + 1)))
+        for view, known in self._revisit(ids):
+            togetherness.add(known, view.on_photo.winners())
         self._merge(togetherness.merges(unlikeness(self._rasterizer.model, ids, present)))
 
     def finish(self, view_names: list[str]) -> Groups:
@@ -130,8 +135,8 @@ class _Grouper:
                 with_legs_and_edges(model, ids, tops / (np.linalg.norm(tops) + 1e-9))[ids]
             )
         view_masks = {
-            name: matching_masks(known, [proposal.mask for proposal in proposals])
-            for name, (known, proposals) in zip(view_names, self._revisit(ids), strict=True)
+            name: matching_masks(known, view.on_photo)
+            for name, (view, known) in zip(view_names, self._revisit(ids), strict=True)
         }
         return Groups(ids, *self._links(ids)[:2], view_masks, *self._parts(ids, pieces))
 
@@ -140,11 +145,10 @@ class _Grouper:
         present = np.arange(1, ids.max() + 1)
         togetherness, is_surface = Togetherness(present), np.zeros(len(present) + 1, bool)
         borders = Borders(len(present))
-        for view, (known, proposals) in zip(self._segmented, self._revisit(ids), strict=True):
-            togetherness.add(known, (proposal.mask for proposal in proposals))
-            aligned = view.drift.each_onto_voxels([proposal.mask for proposal in proposals])
-            borders.add(known, aligned, self._rasterizer.render(view.camera).color.cpu().numpy())
-            is_surface |= np.bincount(known.ravel(), minlength=len(is_surface)) > MAX_AREA * known.size
+        for view, known in self._revisit(ids):
+            togetherness.add(known, view.on_photo)
+            borders.add(known, view.on_voxels, self._rasterizer.render(view.camera).color)
+            is_surface |= _fill_more_than(MAX_AREA, known, len(is_surface))
         shares, unlike = togetherness.shares(), unlikeness(self._rasterizer.model, ids, present)
         # Stretches of one surface that were seen from different places never get into one mask.
         shares[(unlike == 0) & borders.unseen()] = 1
@@ -157,9 +161,8 @@ class _Grouper:
         if not self._settings.max_parts:
             return nest([], ids, 0)
         finder = PartFinder(self._rasterizer, ids)
-        for view, (known, proposals) in zip(self._segmented, self._revisit(ids), strict=True):
-            proposals += masks.unpack(view.saved, known.shape, "part_")
-            finder.add(view.camera, known, view.drift.each_onto_voxels([p.mask for p in proposals]))
+        for view, known in self._revisit(ids):
+            finder.add(view.camera, known, view.with_parts)
         # The pieces come first: were two things joined by mistake, each can still be found.
         rows = rows_by_id(pieces, int(pieces.max()))[1:]
         joined = [Part(int(ids[own[0]]), own, np.inf) for own in rows]
@@ -169,8 +172,8 @@ class _Grouper:
     def _only_shown(self, ids: np.ndarray) -> np.ndarray:
         """For each id, itself if some view shows enough of the group, and otherwise 0."""
         shown = np.zeros(max(self._next_id, ids.max() + 1), bool)
-        for known, _ in self._revisit(ids):
-            shown |= np.bincount(known.ravel(), minlength=len(shown)) > self._settings.min_area * known.size
+        for _, known in self._revisit(ids):
+            shown |= _fill_more_than(self._settings.min_area, known, len(shown))
         return np.where(shown, np.arange(len(shown)), 0)
 
     def _segment(
@@ -186,26 +189,30 @@ class _Grouper:
         merges = np.zeros((0, 2), np.int64)
         if settings.merge == "reprompt" and (len(self._segmented) + 1) % settings.merge_every == 0:
             merges = merges_by_reprompting(photo, known, settings.min_area)
-        of_parts = []
+        of_parts, packed = [], pack(proposals)
         if settings.max_parts:
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-            things = masks.flatten(proposals, known.shape) * solid
+            found = Masks.unpacked(packed, known.shape, self._rasterizer.device)
+            things = found.painted(found.flat).cpu().numpy() * solid
             of_parts = prompt_for_parts(
                 photo, pixels, things, settings.part_prompts, seed=len(self._segmented)
             )
-        return masks.pack(proposals) | masks.pack(of_parts, "part_") | {"merges": merges}
+        return packed | pack(of_parts, "part_") | {"merges": merges}
 
     def _merge(self, pairs: np.ndarray) -> None:
         graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (self._next_id, self._next_id))
         component = connected_components(graph, directed=False)[1]
         self._field.rename(np.unique(component, return_index=True)[1][component])
 
-    def _revisit(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, list[Proposal]]]:
-        """Each segmented view's picture of these voxel ids, with its masks."""
-        voxel_ids = torch.from_numpy(ids).to(self._rasterizer.device)
+    def _revisit(self, ids: np.ndarray) -> Iterator[tuple[_Segmented, Tensor]]:
+        """Each segmented view, with its picture of these voxel ids."""
+        with_none_last = torch.from_numpy(np.pad(ids, (0, 1))).to(self._rasterizer.device)
         for view in self._segmented:
-            known = self._rasterizer.trace(view.camera).ids(voxel_ids).cpu().numpy()
-            yield known, masks.unpack(view.saved, known.shape)
+            yield view, with_none_last[view.voxels]
+
+
+def _fill_more_than(share: float, known: Tensor, length: int) -> np.ndarray:
+    return known.flatten().bincount(minlength=length).cpu().numpy() > share * known.numel()
 
 
 def _numbered_by_size(ids: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from transformers import (
     SiglipVisionModel,
 )
 
+from openvoxel.models.layers import has_onednn, to_int8, to_onednn
 from openvoxel.models.loading import Loader
 
 BATCH = 8
@@ -30,18 +31,21 @@ def unit_rows(batches: list[Tensor]) -> np.ndarray:
 class Siglip:
     """Loads each tower when it is first used: a query needs only the one for text."""
 
-    def __init__(self, name: str, loader: Loader) -> None:
-        self._name, self._loader = name, loader
+    def __init__(self, name: str, loader: Loader, int8: bool = False) -> None:
+        self._name, self._loader, self._int8 = name, loader, int8
 
     @cached_property
     def _vision(self) -> tuple[Any, Any]:
-        return self._loader.model(SiglipVisionModel, self._name), self._loader.processor(
-            AutoImageProcessor, self._name
-        )
+        model = self._loader.model(SiglipVisionModel, self._name)
+        if self._int8 and has_onednn(model):
+            to_int8(model.encoder)
+        return model, self._loader.processor(AutoImageProcessor, self._name)
 
     @cached_property
     def _text(self) -> tuple[Any, Any]:
         model = self._loader.model(SiglipTextModel, self._name, torch.float32)
+        if has_onednn(model):
+            (to_int8 if self._int8 else to_onednn)(model.encoder)
         return model, self._loader.processor(AutoTokenizer, self._name)
 
     @torch.inference_mode()
@@ -102,8 +106,15 @@ class Dino:
 
 class SentenceEmbedder:
     def __init__(self, name: str, loader: Loader) -> None:
-        self._model = loader.model(AutoModel, name, torch.float32)
-        self._tokenizer = loader.processor(AutoTokenizer, name)
+        self._name, self._loader = name, loader
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._loader.model(AutoModel, self._name, torch.float32)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return self._loader.processor(AutoTokenizer, self._name)
 
     @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:

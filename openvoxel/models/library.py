@@ -26,10 +26,10 @@ class ModelLibrary:
 
         return Sam(name, self._loader)
 
-    def describer(self, name: str) -> Describer:
+    def describer(self, name: str, *, int8: bool = False) -> Describer:
         from openvoxel.models.smolvlm import SmolVlm
 
-        return SmolVlm(name, self._loader)
+        return SmolVlm(name, self._loader, int8)
 
     def chat(self, name: str, settings: ChatSettings, url: str | None) -> Chat:
         if url:
@@ -40,10 +40,10 @@ class ModelLibrary:
 
         return LocalChat(name, settings, self._loader)
 
-    def image_embedder(self, name: str) -> ImageEmbedder:
+    def image_embedder(self, name: str, *, int8: bool = False) -> ImageEmbedder:
         from openvoxel.models.embedders import Siglip
 
-        return Siglip(name, self._loader)
+        return Siglip(name, self._loader, int8)
 
     def region_embedder(self, name: str) -> RegionEmbedder:
         from openvoxel.models.embedders import Siglip

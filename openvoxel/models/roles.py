@@ -45,8 +45,8 @@ class Question:
 
 
 class SeenPictures(Protocol):
-    def ask(self, questions: Sequence[Question], max_tokens: int) -> list[str]:
-        """One question for each picture; for each, the rest of the reply's first sentence."""
+    def ask(self, questions: Sequence[Sequence[Question]], max_tokens: int) -> list[list[str]]:
+        """Any number of questions for each picture; for each, the rest of the reply's first sentence."""
         ...
 
 

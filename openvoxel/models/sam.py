@@ -12,11 +12,13 @@ from transformers import AutoConfig, Sam2Model, Sam2Processor, SamModel, SamProc
 
 from openvoxel.models.loading import Loader
 from openvoxel.models.roles import Proposal
+from openvoxel.models.sam_decoder import FoldedDecoder
 
 
 class Sam:
-    def __init__(self, name: str, loader: Loader) -> None:
-        self._loader = loader
+    def __init__(self, name: str, loader: Loader, *, stock: bool = False) -> None:
+        """``stock`` keeps to transformers' own decoder, against which ours is tested and timed."""
+        self._loader, self._stock = loader, stock
         self._is_first = loader.processor(AutoConfig, name).model_type == "sam"
         self._model = loader.model(SamModel if self._is_first else Sam2Model, name, torch.float32)
         self._processor = loader.processor(SamProcessor if self._is_first else Sam2Processor, name)
@@ -28,17 +30,24 @@ class Sam:
             embeddings = self._model.get_image_embeddings(inputs.pixel_values.to(self._loader.device))
         if not self._is_first:
             levels = [level.contiguous() for level in embeddings]
-            return _Photo(self._model, self._loader, levels, mask_size, frame=mask_size)
+            folded = None if self._stock else FoldedDecoder(self._model, levels)
+            return _Photo(self._model, self._loader, levels, mask_size, mask_size, folded)
         # SAM 2 stretches a photo to its square; the first SAM pads it.
         return _Photo(self._model, self._loader, embeddings, mask_size, frame=(max(mask_size),) * 2)
 
 
 class _Photo:
     def __init__(
-        self, model: Any, loader: Loader, embeddings: Any, size: tuple[int, int], frame: tuple[int, int]
+        self,
+        model: Any,
+        loader: Loader,
+        embeddings: Any,
+        size: tuple[int, int],
+        frame: tuple[int, int],
+        folded: FoldedDecoder | None = None,
     ) -> None:
         """``frame`` is the model's square in pixels of the masks, which fill ``size`` of it."""
-        self._frame = frame
+        self._frame, self._folded = frame, folded
         self._model, self._loader, self._embeddings, self._size = model, loader, embeddings, size
         # On a CPU, one prompt's activations fit the cache and a batch's do not: half the time a prompt.
         self._batch = 1 if loader.device.type == "cpu" else 64
@@ -88,6 +97,8 @@ class _Photo:
         return interpolate(logits, (side, side), mode="bilinear", antialias=True)
 
     def _decode(self, **prompts: Any) -> tuple[Tensor, Tensor]:
+        if self._folded and "input_masks" not in prompts:
+            return self._folded(**prompts)
         with self._loader.autocast():
             output = self._model(image_embeddings=self._embeddings, **prompts)
         return output.pred_masks[0].float(), output.iou_scores[0].float()

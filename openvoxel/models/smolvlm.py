@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from openvoxel.models.layers import Int8Linear, has_onednn, to_int8
 from openvoxel.models.loading import Loader
 from openvoxel.models.roles import Question
 
 _SLOT = "QUESTION_SLOT"
 _SENTENCE_ENDS = (".", "\n", '."')
+_PICTURE, _PADDING = -1, -2  # in place of a thread's number
 
 
 class SmolVlm:
-    def __init__(self, name: str, loader: Loader) -> None:
+    def __init__(self, name: str, loader: Loader, int8: bool) -> None:
         self._device = loader.device
         self._model = loader.model(AutoModelForImageTextToText, name)
+        if int8 and has_onednn(self._model):
+            self._model.lm_head = Int8Linear(self._model.lm_head)
+            to_int8(self._model.model.vision_model.encoder)
+            to_int8(self._model.model.text_model.layers)
         self._processor = loader.processor(AutoProcessor, name, do_image_splitting=False)
         content = [{"type": "image"}, {"type": "text", "text": _SLOT}]
         chat = self._processor.apply_chat_template(
@@ -49,34 +57,64 @@ class SmolVlm:
         return _Seen(self._model, self._processor.tokenizer, cache, self._after_question)
 
 
+@dataclass
+class _Thread:
+    """One question and its reply."""
+
+    number: int
+    unread: list[int]
+    position: int
+    reply: list[int] = field(default_factory=list)
+
+    def feed(self) -> list[tuple[int, int, int, int]]:
+        """For each unread token: it, its position, its thread, and whether it is the last."""
+        start, self.position = self.position, self.position + len(self.unread)
+        return [
+            (token, at, self.number, int(at == self.position - 1))
+            for at, token in enumerate(self.unread, start)
+        ]
+
+
 class _Seen:
     def __init__(self, model: Any, tokenizer: Any, cache: Any, after_question: str) -> None:
         self._model, self._tokenizer, self._cache = model, tokenizer, cache
         self._after_question = after_question
 
     @torch.inference_mode()
-    def ask(self, questions: Sequence[Question], max_tokens: int) -> list[str]:
-        prompts = {"input_ids": [self._encode(question) for question in questions]}
-        padded = self._tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(self._model.device)
-        cache = copy.deepcopy(self._cache)
-        tokens, attend = padded.input_ids, pad(padded.attention_mask, (cache.get_seq_length(), 0), value=1)
-        replies: list[list[int]] = [[] for _ in questions]
-        writing = replies
+    def ask(self, questions: Sequence[Sequence[Question]], max_tokens: int) -> list[list[str]]:
+        """A picture's questions share its row of the batch, and a mask keeps them from seeing each other."""
+        cache, device = copy.deepcopy(self._cache), self._model.device
+        seen = cache.get_seq_length()
+        threads = [
+            [_Thread(n, self._encode(question), seen) for n, question in enumerate(row)] for row in questions
+        ]
+        owners, rows = torch.full((len(threads), seen), _PICTURE, device=device), threads
         for _ in range(max_tokens):
-            positions = (attend.cumsum(dim=1) - 1)[:, -tokens.shape[1] :]
-            output = self._model(
-                input_ids=tokens, attention_mask=attend, position_ids=positions, cache=cache, logits_to_keep=1
-            )
-            tokens, attend = output.logits.argmax(dim=-1), pad(attend, (0, 1), value=1)
-            for reply, token in zip(writing, tokens[:, 0].tolist(), strict=True):
-                reply.append(token)
-            rows = [row for row, reply in enumerate(writing) if not self._ends_sentence(reply[-1])]
-            if not rows:
+            if not (kept := [index for index, row in enumerate(rows) if row]):
                 break
-            if len(rows) < len(writing):
-                cache.batch_select_indices(tokens.new_tensor(rows))
-                writing, tokens, attend = [writing[row] for row in rows], tokens[rows], attend[rows]
-        return [self._tokenizer.decode(reply, skip_special_tokens=True).strip(" .\n") for reply in replies]
+            if len(kept) < len(rows):
+                cache.batch_select_indices(owners.new_tensor(kept))
+                owners, rows = owners[kept], [rows[index] for index in kept]
+            fed = [owners.new_tensor([entry for thread in row for entry in thread.feed()]) for row in rows]
+            tokens, positions, own, is_last = pad_sequence(fed, True, _PADDING).unbind(dim=2)
+            owners = torch.cat([owners, own], dim=1)
+            same = (owners[:, None] == own[..., None]).tril(owners.shape[1] - own.shape[1])
+            hidden = self._model.model.text_model(
+                input_ids=tokens.clamp(min=0),
+                attention_mask=(same | (owners[:, None] == _PICTURE))[:, None],
+                position_ids=positions.clamp(min=0),
+                cache=cache,
+                use_cache=True,
+            ).last_hidden_state
+            chosen = self._model.lm_head(hidden[is_last == 1]).argmax(dim=1).tolist()
+            for thread, token in zip(chain(*rows), chosen, strict=True):
+                thread.unread = [token]
+                thread.reply.append(token)
+            rows = [[thread for thread in row if not self._ends_sentence(thread.reply[-1])] for row in rows]
+        return [
+            [self._tokenizer.decode(thread.reply, skip_special_tokens=True).strip(" .\n") for thread in row]
+            for row in threads
+        ]
 
     def _encode(self, question: Question) -> list[int]:
         """Only the chat template may hold control tokens; in a question, their spelling stays text."""

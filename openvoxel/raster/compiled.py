@@ -13,7 +13,7 @@ from openvoxel.geometry.camera import Camera
 from openvoxel.raster import jobs
 from openvoxel.raster.backend import Blended, Gradients, Lifted, Shaded
 from openvoxel.voxels.harmonics import SH_CONSTANT, harmonics
-from openvoxel.voxels.model import VoxelModel
+from openvoxel.voxels.model import VoxelModel, activate
 from openvoxel.voxels.octree import child_table
 
 Launch = Callable[[str, jobs.Job], None]
@@ -23,26 +23,33 @@ FIXED_POINT_ONE = 2.0**35
 # Less, since a gradient by the density grows with the voxel's size.
 GRADIENT_ONE = 2.0**30
 FIRST_SLOTS = 1 << 12
+# Across a voxel. On its diagonal that is still well under the least opacity that the kernels blend.
+CLEAR_OPTICAL_DEPTH = 3e-6
 
 
 class CompiledBackend:
     """Reads the model's own tensors, so it sees the steps of an optimiser."""
 
-    def __init__(self, model: VoxelModel, launch: Launch) -> None:
+    def __init__(self, model: VoxelModel, launch: Launch, *, finished: bool = False) -> None:
+        """A ``finished`` model will not change, so its densities are copied and clear voxels skipped."""
         self._model, self._launch = model, launch
         self._space = space = model.space
         self._device = model.paths.device
         self._slots = FIRST_SLOTS
+        corners = model.density.index_select(0, model.corner_rows.flatten()).view(-1, 8) if finished else None
         # The struct holds bare addresses, so the tensors must live as long as it does.
         self._buffers = (
-            child_table(model.paths, model.levels),
+            child_table(
+                model.paths, model.levels, None if corners is None else _can_stop_light(model, corners)
+            ),
             model.corner_rows.contiguous(),
             model.density.contiguous(),
+            corners,
             model.sh0.contiguous(),
             model.shs.contiguous(),
         )
         self._voxels = jobs.Voxels(
-            *(buffer.data_ptr() for buffer in self._buffers),
+            *(None if buffer is None else buffer.data_ptr() for buffer in self._buffers),
             sh_stored=model.shs.shape[1],
             sh_degree=space.sh_degree,
             samples=space.samples,
@@ -140,3 +147,7 @@ class CompiledBackend:
             *(camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height),
         )
         self._launch(kernel, job)
+
+
+def _can_stop_light(model: VoxelModel, corners: Tensor) -> Tensor:
+    return activate(corners.amax(dim=1)) * model.space.density_scale * model.sizes() > CLEAR_OPTICAL_DEPTH

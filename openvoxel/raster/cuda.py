@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import re
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, resources
 from types import ModuleType
@@ -34,9 +36,22 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    log: str
+
+    def resources(self) -> dict[str, tuple[int, int]]:
+        """Each kernel's registers, and the bytes that it spills."""
+        pattern = r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
+        return {
+            name: (int(used), int(spilt)) for name, spilt, used in re.findall(pattern, self.log, re.DOTALL)
+        }
+
+
 @cache
-def compile_kernels(capability: int) -> bytes:
-    """Machine code for a compute capability such as 80. Needs neither a GPU nor the CUDA toolkit."""
+def compile_kernels(capability: int) -> Compiled:
+    """For a compute capability such as 80. Needs neither a GPU nor the CUDA toolkit."""
     nvrtc = _bindings("nvrtc")
     folder = resources.files("openvoxel.kernels")
     headers = {file.name.encode(): file.read_bytes() for file in folder.iterdir() if file.name.endswith(".h")}
@@ -45,17 +60,18 @@ def compile_kernels(capability: int) -> bytes:
         nvrtc.nvrtcCreateProgram(source, b"device.cu", len(headers), list(headers.values()), list(headers))
     )
     try:
-        options = [f"--gpu-architecture=sm_{capability}".encode(), b"--std=c++17"]
-        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0] != 0:
-            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
-            _checked(nvrtc.nvrtcGetProgramLog(program, log))
+        options = [f"--gpu-architecture=sm_{capability}".encode(), b"--std=c++17", b"--ptxas-options=-v"]
+        status = nvrtc.nvrtcCompileProgram(program, len(options), options)[0]
+        log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+        _checked(nvrtc.nvrtcGetProgramLog(program, log))
+        if status != 0:
             raise SetupError(
                 f"the kernels did not compile for sm_{capability}. Install a torch build that supports "
                 f"this GPU, or pass --device cpu.\n{log[:-1].decode(errors='replace')}"
             )
         cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
-        return bytes(cubin)
+        return Compiled(bytes(cubin), log.decode(errors="replace"))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -64,7 +80,7 @@ def compile_kernels(capability: int) -> bytes:
 def _loaded_module(device_index: int) -> Any:
     """Must be called with that device current."""
     major, minor = torch.cuda.get_device_capability(device_index)
-    return _checked(_bindings("driver").cuModuleLoadData(compile_kernels(10 * major + minor)))
+    return _checked(_bindings("driver").cuModuleLoadData(compile_kernels(10 * major + minor).cubin))
 
 
 def grid_for(job: Job) -> tuple[int, int]:

@@ -11,6 +11,7 @@ class Voxels(Structure):
         ("children", c_void_p),
         ("corner_rows", c_void_p),
         ("density", c_void_p),
+        ("corners", c_void_p),
         ("sh0", c_void_p),
         ("shs", c_void_p),
         ("sh_stored", c_int),

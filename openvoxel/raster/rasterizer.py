@@ -57,10 +57,12 @@ class Picture:
     normal: Tensor | None  # [H, W, 3]
 
 
-def backend_for(model: VoxelModel) -> Backend:
+def backend_for(model: VoxelModel, *, finished: bool = False) -> Backend:
     """The compiled kernels, on the device that holds the model."""
     device = model.paths.device
-    return CompiledBackend(model, CudaLaunch(device) if device.type == "cuda" else CpuLaunch())
+    return CompiledBackend(
+        model, CudaLaunch(device) if device.type == "cuda" else CpuLaunch(), finished=finished
+    )
 
 
 class Rasterizer:
@@ -69,7 +71,7 @@ class Rasterizer:
     def __init__(self, model: VoxelModel, backend: Backend | None = None) -> None:
         self.model = model
         self.device = model.paths.device
-        self._backend = backend or backend_for(model)
+        self._backend = backend or backend_for(model, finished=True)
         self._scene_from_world = model.space.world_from_scene.inverse()
         self._world_scale = model.space.world_from_scene.scale
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from openvoxel.capture.views import View
+from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.reconstruct.agreement import check_agreement
 from openvoxel.reconstruct.fitting.stage import fit
@@ -33,6 +33,17 @@ def build(
         raise CaptureError(
             f"the photos in {views[0].photo_path.parent} have no depth to fuse. Pass --set build.method=auto."
         )
+    spread = _at_most(settings.build.max_views, with_depth)
+    spread |= _at_most(settings.build.max_views, [view for view in views if view.depth_path is None])
+    if len(spread) < len(views):
+        progress.note(f"Fusing {len(spread)} of the {len(views)} frames; build.max_views says how many.")
     return fuse(
-        [view.limited_to(settings.build.working_size) for view in views], settings.build, device, progress
+        [view.limited_to(settings.build.working_size) for view in views if view in spread],
+        settings.build,
+        device,
+        progress,
     )
+
+
+def _at_most(limit: int, views: Sequence[View]) -> set[View]:
+    return {views[index] for index in evenly_spaced(len(views), limit)}

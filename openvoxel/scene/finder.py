@@ -61,7 +61,7 @@ class Finder:
         )
 
     def _visible_ids(self, hits: Hits) -> np.ndarray:
-        shown = set(hits.ids(self.contents.finest_ids).unique().tolist())
+        shown = set(hits.ids(self.contents.finest_ids).flatten().bincount().nonzero()[:, 0].tolist())
         families = self.contents.groups.families
         return np.array([id_ for id_, family in families.items() if not shown.isdisjoint(family)], int)
 

@@ -61,9 +61,14 @@ def check_leaves(paths: Tensor, levels: Tensor) -> None:
         raise ValueError("two voxels overlap")
 
 
-def child_table(paths: Tensor, levels: Tensor) -> Tensor:
-    """[nodes, 8] int32 for walking down from node 0: 0 = empty, > 0 = a node, < 0 = ~voxel."""
+def child_table(paths: Tensor, levels: Tensor, wanted: Tensor | None = None) -> Tensor:
+    """[nodes, 8] int32 for walking down from node 0: 0 = empty, > 0 = a node, < 0 = ~voxel.
+
+    It leads only to the voxels where ``wanted`` [N] is true.
+    """
     paths, voxels = paths.sort()
+    if wanted is not None:
+        paths, voxels = paths[wanted[voxels]], voxels[wanted[voxels]]
     levels = levels[voxels]
     parents = torch.zeros_like(paths)  # of each voxel still below, as a row of this level's table
     tables: list[Tensor] = []
