@@ -21,6 +21,7 @@ from pydantic import (
 from openvoxel.errors import SetupError, first_fault
 
 DEFAULT_PROFILE = "small"
+MAX_VOXELS = 10**8
 
 
 class _Section(BaseModel):
@@ -43,6 +44,9 @@ _Direction = Annotated[
 class CaptureSettings(_Section):
     holdout: int = Field(0, ge=0, description="keep every N-th photo out of every stage; 0 keeps none out")
     test_views: tuple[str, ...] = Field((), description="photos to keep out as well, by name, with commas")
+    exif: Literal["auto", "apply", "ignore"] = Field(
+        "auto", description="whether given poses are those of the photos turned by their EXIF tags"
+    )
     use_depth: bool = Field(True, description="read the depth maps, where the capture has them")
     max_photos: int = Field(
         150, ge=3, le=2000, description="most photos or video frames whose poses are found"
@@ -60,7 +64,7 @@ class FitSettings(_Section):
     )
     steps: int | None = Field(None, ge=1, description="one photo each; null suits the machine and the photos")
     max_voxels: int | None = Field(
-        None, ge=10_000, le=10**8, description="voxels stop splitting here; null suits the machine"
+        None, ge=10_000, le=MAX_VOXELS, description="voxels stop splitting here; null suits the machine"
     )
     max_views: int = Field(300, ge=3, description="most photos that are fitted")
     sh_degree: int = Field(1, ge=0, le=3, description="how freely colour may change with the direction")
@@ -85,7 +89,7 @@ class BuildSettings(_Section):
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
     max_voxels: int = Field(
-        6_000_000, ge=10_000, le=10**8, description="the chosen size grows to stay near this"
+        6_000_000, ge=10_000, le=MAX_VOXELS, description="the chosen size grows to stay near this"
     )
 
 
@@ -163,7 +167,9 @@ class GroupSettings(_Section):
     merge_every: int = Field(3, ge=1, description="views between two rounds of asking again")
     align: bool = Field(True, description="shift masks onto the voxels, against the errors of poses")
     part_prompts: int = Field(24, ge=0, le=1024, description="further prompts in a view, inside its things")
-    max_parts: int = Field(120, ge=0, description="most parts that are kept; 0 keeps the objects flat")
+    max_parts: int = Field(
+        120, ge=0, le=10_000, description="most parts that are kept; 0 keeps the objects flat"
+    )
 
 
 class CaptionSettings(_Section):
@@ -256,6 +262,13 @@ class Settings(_Section):
     chat: ChatSettings = ChatSettings()
     prompts: PromptSettings = PromptSettings()
 
+    def models_in_use(self) -> dict[str, str]:
+        """The names of those that may run in this process, by setting."""
+        asks = self.caption.method == "questions"
+        unused = {"describer": not asks, "chat": asks and not self.query.uses_chat}
+        names = {f"models.{role}": name for role, name in self.models if not unused.get(role)}
+        return names | {"label.depth_model": self.label.depth_model}
+
     def changed(self, changes: Mapping[str, Any]) -> Settings:
         """A copy with values replaced by dotted name, such as ``{"group.max_views": 20}``."""
         values = self.model_dump()
@@ -297,7 +310,7 @@ def load_profile(name: str) -> Settings:
         raise SetupError(f"there is no profile {name!r}. Use {', '.join(profile_names())} or a YAML file.")
     try:
         return _validated(yaml.safe_load(file.read_bytes()) or {}, name)
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
         raise SetupError(
             f"{name} cannot be read as YAML ({' '.join(str(error).split())}). Correct it."
         ) from error

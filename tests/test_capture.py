@@ -89,6 +89,7 @@ def test_blender_splits_angles_and_names_without_a_suffix(tmp_path):
 
 def test_depth_units_and_withheld_depth(tmp_path):
     write(tmp_path, frame={"depth_path": "d.png"}, integer_depth_scale=0.25)
+    Image.new("I;16", (8, 6), 9).save(tmp_path / "d.png")
     assert (read(tmp_path)[0].depth_unit, read(tmp_path, **{"build.depth_unit": 2})[0].depth_unit) == (
         0.25,
         2,
@@ -131,11 +132,11 @@ def test_views_are_found_by_name(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"frame": {"transform_matrix": None}}, "no pose"),
+        ({"frame": {"transform_matrix": None}}, "2 without a pose"),
         ({"frame": {"transform_matrix": [[1, 0], [0, 1]]}}, "rows of 4"),
         ({"frame": {"transform_matrix": np.transpose(POSE).tolist()}}, "last column"),
         ({"frame": {"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}}, "rotation"),
-        ({"frame": {"transform_matrix": np.full((4, 4), np.inf).tolist()}}, "finite"),
+        ({"frame": {"transform_matrix": np.full((4, 4), np.inf).tolist()}}, "2 without a pose"),
         ({"frame": {"file_path": "a.png"}}, "two frames"),
         ({"fl_x": None, "fl_y": None}, "no intrinsics"),
         ({"fl_x": "wide"}, "fl_x"),

@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 import sys
-from itertools import product
 
 import numpy as np
 import pytest
@@ -106,19 +105,10 @@ def test_an_overlay_never_replaces_a_photo(cli, own_scene, own_capture):
     assert status == 2 and "a photo of the capture" in err
 
 
-@pytest.mark.parametrize(
-    ("name", "damage"),
-    [
-        *product(["images/view_02.png", "depth/view_02.png"], ["missing", "cut off"]),
-        ("transforms.json", "cut off"),
-    ],
-)
-def test_a_missing_or_unreadable_file_is_named(cli, own_capture, name, damage):
+@pytest.mark.parametrize("name", ["images/view_02.png", "depth/view_02.png", "transforms.json"])
+def test_an_unreadable_file_is_named(cli, own_capture, name):
     path = own_capture / name
-    content = path.read_bytes()
-    path.unlink()
-    if damage == "cut off":
-        path.write_bytes(content[: len(content) // 2])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     status, _, err = cli("build capture -s new")
     assert status == 2 and path.name in err.splitlines()[-1]
 

@@ -75,13 +75,29 @@ def test_layouts_give_the_same_views(tmp_path, layout):
         np.testing.assert_allclose(first.camera.world_from_cam, second.camera.world_from_cam, atol=1e-9)
 
 
+def test_a_model_from_windows_with_a_photo_missing(tmp_path):
+    model = colmap_model()
+    for image in model.images.values():
+        image.name = f"day one\\{image.name}"
+    (tmp_path / "sparse").mkdir()
+    model.write_text(tmp_path / "sparse")
+    for file in (tmp_path / "sparse").iterdir():
+        file.write_text(file.read_text(), "utf-8-sig", newline="\r\n")
+    first, *others = sorted(image.name.partition("\\")[2] for image in model.images.values())
+    for name in others:
+        save(tmp_path / "images/Day One" / name.upper(), np.zeros((150, 200, 3), np.uint8))
+    views = read(tmp_path, notes := Notes())
+    assert [view.name for view in views] == [name.upper() for name in others]
+    assert notes.heard == [f"Left out frames: 1 without a photo ({first})."]
+
+
 def test_the_largest_model_is_used_and_unplaced_photos_are_named(tmp_path):
     write(tmp_path, colmap_model())
     write(tmp_path, colmap_model(cameras=2), "sparse/1")
     save(tmp_path / "images/lost.jpg", np.zeros((150, 200, 3), np.uint8))
     (tmp_path / "images/._lost.jpg").write_bytes(b"from macOS")
     assert len(read(tmp_path, notes := Notes())) == 8
-    assert notes.heard[-1] == "Left out 1 photos that COLMAP did not place: lost.jpg."
+    assert notes.heard[-1] == "Left out frames: 1 without a pose (lost.jpg)."
 
 
 def test_holding_out_drops_the_points_that_needed_those_photos(tmp_path):

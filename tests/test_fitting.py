@@ -104,7 +104,7 @@ def test_an_interrupted_fit_goes_on_to_the_same_bits(tmp_path):
 
 def test_poses_in_the_wrong_axes_are_refused(tmp_path):
     poses = [replace(camera, world_from_cam=camera.world_from_cam * [1, -1, -1, 1]) for camera in FORWARD]
-    with pytest.raises(CaptureError, match="Check the poses' axes"):
+    with pytest.raises(CaptureError, match="if you negate the y and z columns"):
         fit(write_transforms(tmp_path, FORWARD, poses))
 
 

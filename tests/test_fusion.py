@@ -52,7 +52,7 @@ def test_the_voxel_size_follows_the_pixels_and_yields_to_the_limit(views):
     assert coarse / fine == pytest.approx(2, rel=0.02)
     assert 2_000 < len(build(views, max_voxels=10_000)) < 20_000
     with pytest.raises(CaptureError, match=r"Raise build\.voxel_size"):
-        build(views, voxel_size=1e-3, max_voxels=10_000)
+        build(views, voxel_size=5e-3, max_voxels=10_000)
 
 
 def test_empty_depth_maps_add_nothing(views, tmp_path):
@@ -73,6 +73,24 @@ def test_poses_in_opencv_axes_are_named(views):
     cameras = [replace(v.camera, world_from_cam=v.camera.world_from_cam * [1, -1, -1, 1]) for v in views]
     with pytest.raises(CaptureError, match="if you negate the y and z columns"):
         build([replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)])
+
+
+def test_poses_of_any_scale_are_named(views):
+    with pytest.raises(CaptureError, match=r"depth_unit=0\.00(09[6-9]\d?|1(0[0-4])?), or the exact"):
+        build([replace(view, depth_unit=0.00273) for view in views])
+
+
+def test_inverted_poses_are_named(views):
+    flip = np.diag([1.0, -1, -1, 1])
+    cameras = [
+        replace(v.camera, world_from_cam=np.linalg.inv(v.camera.world_from_cam @ flip) @ flip) for v in views
+    ]
+    with pytest.raises(CaptureError, match=r"if you invert each pose \([a-z ]+\)\.$"):
+        build([replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)])
+
+
+def test_only_so_many_frames_are_fused(views):
+    assert torch.equal(build(views, max_views=2).paths, build([views[0], views[-1]]).paths)
 
 
 @pytest.mark.parametrize("chosen", [[0], [0, 0], [0, 3]])

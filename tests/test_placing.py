@@ -88,7 +88,7 @@ def test_a_file_that_is_no_video_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("files", "cause"),
-    [([], "is not a capture"), (["a.HEIC"], "Convert them"), (["a.mp4", "b.MOV"], "2 videos")],
+    [([], "is not a capture"), (["a.mp4", "b.MOV"], "2 videos")],
 )
 def test_what_is_no_capture_says_why(tmp_path, files, cause):
     for name in files:

@@ -1,13 +1,11 @@
 """The compiled back ends against the torch reference, on random octrees of mixed levels."""
 
-import sys
 import threading
 
 import pytest
 import torch
 from backends import COMPILED, rasterizer
 
-from openvoxel.raster.cuda import compile_kernels
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.synthetic.random_voxels import random_camera, random_model
 from openvoxel.voxels.model import VoxelSpace
@@ -116,6 +114,3 @@ def test_lifting_refuses_images_of_another_size():
     model, camera = random_case(0)
     with pytest.raises(ValueError, match="22 x 37"):
         Rasterizer(model).lift(camera, values=torch.zeros(37, 22, 1))
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not torch.version.cuda, reason="this torch brings no NVRTC")

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -161,6 +162,14 @@ def test_from_a_capture_to_answers(tmp_path):
     scene = openvoxel.run(tmp_path / "capture", tmp_path / "table.ovx")
     assert any("table" in entry.caption.split(",")[0] for entry in scene.objects)
     assert scene.query("a zebra").ids == []
+    [table] = scene.query("table").instances
+    for wording in ("TABLE", "Tables?", "  the table. ", "\uff54\uff41\uff42\uff4c\uff45"):
+        assert scene.query(wording).ids[:1] == table.ids[:1], wording
+    offline = subprocess.run(
+        [sys.executable, "-m", "openvoxel", "query", "table", "-s", scene.path],
+        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+    )
+    assert offline.returncode == 0
     labels = scene.label(["wall", "floor", "table", "chair", "fruit"])
     assert (labels.labels[np.abs(labels.points[:, 2] - 0.72) < 0.005] == 2).mean() > 0.9
 

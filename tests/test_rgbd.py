@@ -120,7 +120,7 @@ def test_depth_alone_needs_no_photo_and_gives_the_same_depth(tmp_path, write, co
         assert np.array_equal(view.depth().points(), depth.points())
 
 
-@pytest.mark.parametrize("word", ["-inf", "-1.#INF"])
+@pytest.mark.parametrize("word", ["-inf", "-1.#INF", "0"])
 def test_untracked_frames_are_left_out_and_named(tmp_path, word):
     scannet(tmp_path)
     (tmp_path / "pose/20.txt").write_text(f"{word} " * 16)
@@ -129,7 +129,7 @@ def test_untracked_frames_are_left_out_and_named(tmp_path, word):
         "0.jpg",
         "100.jpg",
     ]
-    assert notes.heard == ["Left out 1 frames without a pose: 20.jpg."]
+    assert notes.heard == ["Left out frames: 1 without a pose (20.jpg)."]
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 
 from natsort import natsorted
 
+from openvoxel.errors import CaptureError
 from openvoxel.stages import Progress
 
-PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp")
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".heic", ".heif")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
-NAMES_SHOWN = 20
+NAMES_SHOWN = 10
+MAX_FRAMES = 50_000
 
 
 def in_order(paths: Iterable[Path]) -> list[Path]:
@@ -21,16 +24,31 @@ def in_order(paths: Iterable[Path]) -> list[Path]:
 
 def files_in(folder: Path, suffixes: Sequence[str], pattern: str = "*") -> list[Path]:
     """In order, without hidden files such as the ``._`` twins that macOS leaves."""
-    return in_order(
+    found = (
         path
         for path in folder.glob(pattern)
         if path.suffix.lower() in suffixes
         and path.is_file()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
+    paths = list(islice(found, MAX_FRAMES + 1))
+    check_count(folder, len(paths))
+    return in_order(paths)
+
+
+def check_count(source: Path, frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise CaptureError(
+            f"{source} has more than {MAX_FRAMES:,} frames. Keep every tenth, or split it into rooms."
+        )
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:NAMES_SHOWN]) + f" and {len(names) - NAMES_SHOWN} more" * (
+        len(names) > NAMES_SHOWN
+    )
 
 
 def note_left_out(progress: Progress, names: Sequence[str], reason: str) -> None:
     if names:
-        more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
-        progress.note(f"Left out {len(names)} {reason}: {', '.join(names[:NAMES_SHOWN])}{more}.")
+        progress.note(f"Left out {len(names)} {reason}: {listed(names)}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,13 +13,19 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
 from openvoxel.errors import CaptureError
+from openvoxel.geometry.camera import MAX_PIXELS
+
+pillow_heif.register_heif_opener()
 
 # Some sensors mark a failed measurement with the largest value and not with 0.
 INVALID_DEPTH = 65535
 SHAPE_TOLERANCE = 0.01
+# Pillow would also take PostScript, by running Ghostscript on it, whatever the file is called.
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF", "PPM", "GIF")
 
 
 @contextmanager
@@ -27,10 +34,44 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise CaptureError(f"{path} is missing. Restore it, or remove the entry that names it.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise CaptureError(f"{path} has too many pixels; the limit is {MAX_PIXELS:,}. Reduce it.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise CaptureError(
             f"{path} cannot be read as an image ({error}). Replace it, or remove the entry that names it."
         ) from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    with (
+        _reading(path),
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        Image.open(path, formats=FORMATS) as image,
+    ):
+        _check_pixels(path, image.width * image.height)
+        yield image
+
+
+def _check_pixels(path: Path, count: int) -> None:
+    if count > MAX_PIXELS:
+        raise CaptureError(f"{path} has {count:,} pixels, and the limit is {MAX_PIXELS:,}. Reduce it.")
+
+
+def _orientation(image: Image.Image) -> int:
+    # Pillow turns a TIFF itself, and would decode a whole PNG in search of a tag.
+    tag = (
+        image.getexif().get(ExifTags.Base.Orientation)
+        if image.format != "TIFF" and "exif" in image.info
+        else 1
+    )
+    return tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
+
+
+def is_tagged(path: Path) -> bool:
+    """Whether EXIF asks for it to be turned or mirrored."""
+    with _opened(path) as image:
+        return _orientation(image) != 1
 
 
 def file_digest(path: Path) -> bytes:
@@ -40,8 +81,8 @@ def file_digest(path: Path) -> bytes:
 
 def image_size(path: Path, *, upright: bool = False) -> tuple[int, int]:
     """Width and height: as stored or, with ``upright``, once turned as the EXIF tag asks."""
-    with _reading(path), Image.open(path) as image:
-        on_its_side = upright and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    with _opened(path) as image:
+        on_its_side = upright and _orientation(image) > 4
         return (image.height, image.width) if on_its_side else image.size
 
 
@@ -58,7 +99,7 @@ class Optics:
 
 
 def optics(path: Path) -> Optics:
-    with _reading(path), Image.open(path) as image:
+    with _opened(path) as image:
         exif = image.getexif()
         details = exif.get_ifd(ExifTags.IFD.Exif)
     equivalent = details.get(ExifTags.Base.FocalLengthIn35mmFilm)
@@ -70,14 +111,14 @@ def read_photo(
     path: Path, size: tuple[int, int], *, upright: bool = False, alpha: bool = False
 ) -> np.ndarray:
     """[H, W, 3] uint8 RGB at ``size`` (width, height), or RGBA. What is transparent is white."""
-    with _reading(path), Image.open(path) as image:
+    with _opened(path) as image:
         # A JPEG decodes several times faster at a fraction of its size, but only exact ones keep its frame.
         if image.width % 8 == image.height % 8 == 0:
             image.draft(None, (3 * max(size) // 2,) * 2)
-        photo = ImageOps.exif_transpose(image) if upright else image
+        photo = ImageOps.exif_transpose(image) if upright and _orientation(image) != 1 else image
         # Pillow would clip 16-bit grey to 8 bits and not scale it.
-        if photo.mode.startswith("I;16"):
-            photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+        if photo.mode.startswith("I"):
+            photo = Image.fromarray((np.asarray(photo) >> 8).clip(0, 255).astype(np.uint8))
         photo = photo.convert("RGBA" if photo.has_transparency_data else "RGB")
         photo = photo.resize(size, Image.Resampling.LANCZOS)
     if photo.mode == "RGBA":
@@ -89,7 +130,7 @@ def read_photo(
 
 def read_mask(path: Path) -> np.ndarray:
     """[H, W] bool: the pixels that are neither black nor transparent."""
-    with _reading(path), Image.open(path) as image:
+    with _opened(path) as image:
         if len(image.getbands()) == 1:
             return np.asarray(image) != 0
         pixels = np.asarray(image.convert("RGBA"))
@@ -98,22 +139,34 @@ def read_mask(path: Path) -> np.ndarray:
 
 def read_grey(path: Path) -> np.ndarray:
     """[H, W] uint8."""
-    with _reading(path), Image.open(path) as image:
+    with _opened(path) as image:
         return np.asarray(image.convert("L"))
 
 
-def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """[H, W] float32 in the file's own unit at ``size`` (width, height), 0 = unknown."""
-    with _reading(path):
-        if path.suffix.lower() == ".npy":
-            stored = np.load(path, allow_pickle=False).squeeze()
-        else:
-            with Image.open(path) as image:
-                stored = np.asarray(image)
+def _stored_depth(path: Path) -> np.ndarray:
+    if path.suffix.lower() == ".npy":
+        with _reading(path):
+            stored: np.ndarray = np.lib.format.open_memmap(path, "r").squeeze()
+        _check_pixels(path, stored.size)
+    else:
+        with _opened(path) as image:
+            stored = np.asarray(image)
     if stored.ndim != 2 or stored.dtype.itemsize < 2 or stored.dtype.kind not in "uif":
         raise CaptureError(
             f"{path} is a picture, not a depth map. Export depth as one 16-bit channel or as a .npy array."
         )
+    return np.where(np.isfinite(stored) & (stored > 0) & (stored != INVALID_DEPTH), stored, 0).astype(
+        np.float32
+    )
+
+
+def holds_depth(path: Path) -> bool:
+    return bool(_stored_depth(path).any())
+
+
+def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """[H, W] float32 in the file's own unit at ``size`` (width, height), 0 = unknown."""
+    stored = _stored_depth(path)
     if abs(stored.shape[1] * size[1] - stored.shape[0] * size[0]) > max(stored.shape) + max(size) + (
         SHAPE_TOLERANCE * stored.shape[0] * size[0]
     ):
@@ -121,11 +174,8 @@ def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
             f"{path} is {stored.shape[1]}x{stored.shape[0]}, which is not the shape of its photo. "
             "Export depth that is aligned to the colour camera."
         )
-    valid = np.isfinite(stored) & (stored > 0) & (stored != INVALID_DEPTH)
     # Interpolation would invent surfaces across depth edges.
-    return cv2.resize(
-        np.where(valid, stored, 0).astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT
-    )
+    return cv2.resize(stored, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
 
 def encode_image(pixels: np.ndarray, file_format: str, **options: int) -> bytes:

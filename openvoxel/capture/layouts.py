@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from openvoxel.capture import colmap, nerfstudio, rgbd
-from openvoxel.capture.files import PHOTO_SUFFIXES, VIDEO_SUFFIXES, files_in, note_left_out
+from openvoxel.capture.files import PHOTO_SUFFIXES, VIDEO_SUFFIXES, files_in
+from openvoxel.capture.images import holds_depth
+from openvoxel.capture.landmarks import agreeing_matches
+from openvoxel.capture.misreadings import is_clearly_more
+from openvoxel.capture.reading import NO_DEPTH, Reading, has_content
 from openvoxel.capture.views import View, holding_out
 from openvoxel.errors import CaptureError
 from openvoxel.settings import Settings
@@ -14,6 +19,8 @@ from openvoxel.stages import Progress
 
 # Each gives None for a folder that is not of its kind.
 SCAN_READERS = (rgbd.read_scannet, rgbd.read_replica, rgbd.read_tum, rgbd.read_seven_scenes)
+# Masks, depth, reduced copies, and the frames that a scene in the same folder keeps.
+NO_PHOTOS_HERE = re.compile(r"mask|depth|^images_\d|^poses-", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -34,38 +41,81 @@ def is_video(path: Path) -> bool:
 def read_capture(capture: Path, settings: Settings, progress: Progress) -> list[View] | Unposed:
     if not capture.exists():
         raise CaptureError(f"{capture} does not exist. Give the folder that holds the photos, or a video.")
-    colour = not settings.build.depth_only
-    views = nerfstudio.read(capture, progress, colour)
-    if views is None and colour:
-        views = colmap.read(capture, progress)
-    for read in SCAN_READERS:
-        views = views or read(capture, progress, colour)
-    views = [_with_depth_settings(view, settings) for view in views or []]
-    if not colour:
-        views = _depth_alone(capture, views, progress)
+    reading, views = _as_the_poses_saw_it(capture, settings)
     if views:
-        return holding_out(views, settings.capture.holdout, settings.capture.test_views)
+        views = holding_out(views, settings.capture.holdout, settings.capture.test_views)
+    views = [view for view in views if _has_its_depth(view, reading)]
+    if not reading.colour and not (views := _depth_alone(views)):
+        raise CaptureError(
+            f"{capture} holds no posed depth. Give a point cloud, a mesh, a transforms.json with "
+            "`depth_file_path`, or a scan from ScanNet, Replica, TUM or 7-Scenes."
+        )
+    if reading.left_out and all(view.held_out for view in views):
+        raise reading.nothing_left(capture)
+    for note in [*reading.notes, *[f"Left out frames: {reading.losses}."] * bool(reading.left_out)]:
+        progress.note(note)
+    if views:
+        return views
     if settings.capture.test_views:
         raise CaptureError(f"{capture} has no poses, which capture.test_views needs. Use --holdout.")
     return _unposed(capture)
 
 
-def _depth_alone(capture: Path, views: list[View], progress: Progress) -> list[View]:
+def _as_the_poses_saw_it(capture: Path, settings: Settings) -> tuple[Reading, list[View]]:
+    """Some pose tools turn a photo as its EXIF tag asks, and others take its pixels as they are stored."""
+    colour, exif = not settings.build.depth_only, settings.capture.exif
+    fitting, faults = [], []
+    for upright in (False, True) if exif == "auto" else (exif == "apply",):
+        reading = Reading(colour, upright)
+        try:
+            fitting.append((reading, _posed_views(capture, reading, settings)))
+        except CaptureError as fault:
+            faults.append(fault)
+        if not reading.tagged:
+            break
+    if not fitting:
+        raise faults[0]
+    if len(fitting) == 1:
+        return fitting[0]
+    at_hand = [[view for view in views if has_content(view.photo_path)] for _, views in fitting]
+    stored, turned = agreeing_matches(at_hand, reading.tagged)
+    if not (is_clearly_more(stored, turned) or is_clearly_more(turned, stored)):
+        raise CaptureError(
+            f"{min(reading.tagged)} has an EXIF tag that turns it, and the photos do not show whether the "
+            "poses heeded such tags. Pass --set capture.exif=apply if they did, or else capture.exif=ignore."
+        )
+    return fitting[turned > stored]
+
+
+def _posed_views(capture: Path, reading: Reading, settings: Settings) -> list[View]:
+    views = nerfstudio.read(capture, reading)
+    if views is None and reading.colour:
+        views = colmap.read(capture, reading)
+    for read in SCAN_READERS:
+        views = views or read(capture, reading)
+    turned = reading.tagged if reading.upright else ()
+    return [
+        replace(_with_depth_settings(view, settings), upright=view.photo_path in turned)
+        for view in views or []
+    ]
+
+
+def _has_its_depth(view: View, reading: Reading) -> bool:
+    if view.held_out or (view.depth_path is None and reading.colour):
+        return True
+    if view.depth_path and has_content(view.depth_path) and holds_depth(view.depth_path):
+        return True
+    reading.leave_out(view.name, NO_DEPTH)
+    return False
+
+
+def _depth_alone(views: list[View]) -> list[View]:
     """Views that hold no photo's path, so that no later code can open one."""
-    kept = [
+    return [
         replace(view, camera=view.depth_camera or view.camera, photo_path=view.depth_path, depth_camera=None)
         for view in views
         if view.depth_path
     ]
-    if all(view.held_out for view in kept):
-        raise CaptureError(
-            f"{capture} holds no posed depth. Give a point cloud, a mesh, a transforms.json with "
-            "`depth_file_path`, or a scan from ScanNet, Replica, TUM or 7-Scenes."
-        )
-    note_left_out(
-        progress, [v.name for v in views if not v.depth_path and not v.held_out], "frames without depth"
-    )
-    return kept
 
 
 def _with_depth_settings(view: View, settings: Settings) -> View:
@@ -85,8 +135,9 @@ def _unposed(capture: Path) -> Unposed:
         return Unposed(photos)
     if videos:
         raise CaptureError(f"{capture} holds {len(videos)} videos. Name one of them.")
-    if files_in(capture, (".heic", ".heif"), "**/*"):
-        raise CaptureError(f"{capture} holds HEIC photos, which cannot be read. Convert them to JPEG.")
+    in_folders = files_in(capture, PHOTO_SUFFIXES, "*/*")
+    if photos := [path for path in in_folders if not NO_PHOTOS_HERE.search(path.parent.name)]:
+        return Unposed(photos)
     raise CaptureError(
         f"{capture} is not a capture. Give a video, a folder of photos, a COLMAP project, a folder with "
         "transforms.json, or a scan from ScanNet, Replica, TUM or 7-Scenes."

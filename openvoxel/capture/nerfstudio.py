@@ -6,19 +6,19 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from openvoxel.capture.files import PHOTO_SUFFIXES
-from openvoxel.capture.images import image_size
+from openvoxel.capture.files import PHOTO_SUFFIXES, check_count
+from openvoxel.capture.reading import Reading, has_content
 from openvoxel.capture.views import View, on_photo, short_names
 from openvoxel.errors import CaptureError, first_fault
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.lens import PANORAMA, Lens
-from openvoxel.stages import Progress
 
 FILE_NAME = "transforms.json"
 TRAIN_FILE, *HELD_OUT_FILES = (f"transforms_{split}.json" for split in ("train", "val", "test"))
@@ -26,6 +26,7 @@ OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
 PERSPECTIVE_MODELS = {"OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"}
 FISHEYE_MODELS = {"OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE"}
 MILLIMETRE = 0.001
+MAX_BYTES = 128 << 20
 
 
 class _Intrinsics(BaseModel):
@@ -35,8 +36,8 @@ class _Intrinsics(BaseModel):
     is_fisheye: bool = False
     fl_x: float | None = None
     fl_y: float | None = None
-    camera_angle_x: float | None = Field(None, gt=0)
-    camera_angle_y: float | None = Field(None, gt=0)
+    camera_angle_x: float | None = Field(None, gt=1e-6)
+    camera_angle_y: float | None = Field(None, gt=1e-6)
     cx: float | None = None
     cy: float | None = None
     w: int | None = None
@@ -56,7 +57,7 @@ class _Frame(_Intrinsics):
     file_path: str | None = None
     depth_file_path: str | None = None
     depth_path: str | None = None  # instant-ngp's
-    transform_matrix: list[list[float]] | None = None
+    transform_matrix: list[list[float | None]] | None = None  # JavaScript writes null for infinity
 
     @property
     def depth(self) -> str | None:
@@ -65,13 +66,13 @@ class _Frame(_Intrinsics):
 
 class _Transforms(_Intrinsics):
     frames: list[_Frame]
-    integer_depth_scale: float = Field(MILLIMETRE, gt=0)
+    integer_depth_scale: float = Field(MILLIMETRE, gt=0, allow_inf_nan=False)
     train_filenames: list[str] | None = None
     val_filenames: list[str] = []
     test_filenames: list[str] = []
 
 
-def read(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
+def read(capture: Path, reading: Reading) -> list[View] | None:
     """The views of a capture folder, or of one JSON file, in the files' order."""
     if capture.is_file():
         files = [capture] * (capture.suffix.lower() == ".json")
@@ -81,23 +82,31 @@ def read(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
         files = [capture / FILE_NAME] * (capture / FILE_NAME).exists()
     if not files:
         return None
-    entries: dict[PurePosixPath, tuple[Path, _Transforms, _Frame, bool]] = {}
+    views: dict[PurePosixPath, View] = {}
     for file in files:
         transforms = _load(file)
-        find = partial(_photo, file) if colour else _relative
-        photos = [find(_frame_name(file, frame, colour)) for frame in transforms.frames]
+        # Blender's files leave the suffix out.
+        find = partial(reading.find, file.parent, suffixes=PHOTO_SUFFIXES) if reading.colour else _relative
+        photos = [find(_frame_name(file, frame, reading.colour)) for frame in transforms.frames]
         used = _photos_to_use(file, transforms, photos, find) if file == files[0] else set()
         for photo, frame in zip(photos, transforms.frames, strict=True):
-            entries.setdefault(photo, (file, transforms, frame, photo in used))
+            if photo not in views and (view := _view(file, transforms, frame, photo, photo in used, reading)):
+                views[photo] = view
+    if all(view.held_out for view in views.values()):
+        raise reading.nothing_left(files[0])
     return [
-        _view(name, photo, *entry, colour=colour)
-        for name, (photo, entry) in zip(short_names(list(entries)), entries.items(), strict=True)
+        replace(view, name=name) for view, name in zip(views.values(), short_names([*views]), strict=True)
     ]
 
 
 def _load(file: Path) -> _Transforms:
     try:
-        return _Transforms.model_validate(json.loads(file.read_bytes()))
+        if file.stat().st_size > MAX_BYTES:
+            raise CaptureError(f"{file} is larger than {MAX_BYTES >> 20} MB. Keep fewer frames in it.")
+        document = json.loads(file.read_bytes())
+        if isinstance(document, dict) and isinstance(document.get("frames"), list):
+            check_count(file, len(document["frames"]))
+        return _Transforms.model_validate(document)
     except ValidationError as error:
         raise CaptureError(
             f"{file}: {first_fault(error)}. Correct it, or export the capture again."
@@ -107,22 +116,29 @@ def _load(file: Path) -> _Transforms:
 
 
 def _view(
-    name: str,
-    photo: PurePosixPath,
-    file: Path,
-    transforms: _Transforms,
-    frame: _Frame,
-    used: bool,
-    *,
-    colour: bool,
-) -> View:
-    path, depth_path = file.parent / photo, file.parent / _relative(frame.depth) if frame.depth else None
-    size = image_size(path) if colour and (used or path.exists()) else None
+    file: Path, transforms: _Transforms, frame: _Frame, photo: PurePosixPath, used: bool, reading: Reading
+) -> View | None:
+    path = file.parent / photo
+    depth_path = file.parent / reading.find(file.parent, frame.depth) if frame.depth else None
+    size = reading.size(path) if reading.colour and has_content(path) else None
+    # A view that is held out needs its photo only for its size.
+    needs_photo = reading.colour and (used or not ((frame.w or transforms.w) and (frame.h or transforms.h)))
     try:
-        camera = _camera(transforms, frame, size)
-    except ValueError as error:
+        if not reading.keeps(photo.name, pose := _pose(frame), path if needs_photo else None):
+            return None
+        assert pose is not None
+        camera = _camera(transforms, frame, pose, size)
+    except (ValueError, OverflowError) as error:
         raise CaptureError(f"{file}, frame {frame.file_path or frame.depth}: {error}.") from error
-    return View(name, camera, path, depth_path, transforms.integer_depth_scale, held_out=not used)
+    return View(photo.name, camera, path, depth_path, transforms.integer_depth_scale, held_out=not used)
+
+
+def _pose(frame: _Frame) -> np.ndarray | None:
+    if not frame.transform_matrix:
+        return None
+    if [len(row) for row in frame.transform_matrix] not in ([4] * 3, [4] * 4):
+        raise ValueError("its `transform_matrix` must have 3 or 4 rows of 4 numbers")
+    return np.array([*frame.transform_matrix, [0, 0, 0, 1]][:4], float) * OPENGL_FROM_OPENCV.diagonal()
 
 
 def _frame_name(file: Path, frame: _Frame, colour: bool) -> str:
@@ -133,13 +149,6 @@ def _frame_name(file: Path, frame: _Frame, colour: bool) -> str:
 
 def _relative(path: str) -> PurePosixPath:
     return PurePosixPath(path.replace("\\", "/"))
-
-
-def _photo(file: Path, name: str) -> PurePosixPath:
-    """Blender's files leave the suffix out."""
-    suffixes = ("", *PHOTO_SUFFIXES, *map(str.upper, PHOTO_SUFFIXES))
-    candidates = (_relative(name + suffix) for suffix in suffixes)
-    return next((path for path in candidates if (file.parent / path).is_file()), _relative(name))
 
 
 def _photos_to_use(
@@ -159,16 +168,13 @@ def _photos_to_use(
     return used
 
 
-def _camera(transforms: _Transforms, frame: _Frame, photo_size: tuple[int, int] | None) -> Camera:
+def _camera(
+    transforms: _Transforms, frame: _Frame, pose: np.ndarray, photo_size: tuple[int, int] | None
+) -> Camera:
     own = frame.model_dump(include=set(_Intrinsics.model_fields), exclude_unset=True, exclude_none=True)
     keys = transforms.model_copy(update=own)
-    if frame.transform_matrix is None:
-        raise ValueError("it has no pose. Add its `transform_matrix`, or remove the frame")
-    if [len(row) for row in frame.transform_matrix] not in ([4] * 3, [4] * 4):
-        raise ValueError("its `transform_matrix` must have 3 or 4 rows of 4 numbers")
-    pose = np.array([*frame.transform_matrix, [0, 0, 0, 1]][:4]) * OPENGL_FROM_OPENCV.diagonal()
     width, height = (keys.w, keys.h) if keys.w and keys.h else photo_size or (0, 0)
-    if not width:
+    if width < 1 or height < 1:
         raise ValueError("it has no size, and no photo to take one from. Add `w` and `h`")
     if keys.camera_model == PANORAMA:
         camera = Camera.panorama(width, height, pose)

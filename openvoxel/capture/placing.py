@@ -109,7 +109,7 @@ class _Project:
             self._folder / "pairs.txt",
         )
         for batch in self._batches("Matching photos", lines, 32 * self._threads, progress):
-            file.write_text("".join(batch))
+            file.write_text("".join(batch), "utf-8")
             self._colmap.match_image_pairs(
                 self._database,
                 {"num_threads": self._threads},

@@ -1,12 +1,12 @@
 """Reads scans from ScanNet, Replica, TUM RGB-D and 7-Scenes. Their poses are in metres and OpenCV axes.
 
-Without ``colour``, the depth maps take the photos' place, and no photo is opened or needed.
+Without colour, the depth maps take the photos' place, and no photo is opened or needed.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -14,13 +14,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
-from openvoxel.capture.files import PHOTO_SUFFIXES, files_in, note_left_out
-from openvoxel.capture.images import image_size
+from openvoxel.capture.files import PHOTO_SUFFIXES, check_count, files_in
+from openvoxel.capture.reading import Reading, has_content
 from openvoxel.capture.views import View, on_photo, short_names
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.lens import Lens
-from openvoxel.stages import Progress
 
 # Published principal points count from the middle of the first pixel, and ours from its corner.
 HALF_PIXEL = 0.5
@@ -40,9 +39,9 @@ TUM_UNIT = 1 / 5000
 TUM_MAX_GAP = 0.08  # seconds
 
 
-def read_scannet(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
+def read_scannet(capture: Path, reading: Reading) -> list[View] | None:
     root = capture / "frames" if (capture / "frames/pose").is_dir() else capture
-    sensor = "color" if colour else "depth"
+    sensor = "color" if reading.colour else "depth"
     if not (root / "pose").is_dir() or not (root / sensor).is_dir():
         return None
     color_from_depth = np.eye(4)
@@ -50,50 +49,52 @@ def read_scannet(capture: Path, progress: Progress, colour: bool) -> list[View] 
     if all(map(Path.exists, extrinsics)):
         with _parsing(extrinsics[0]):
             color_from_depth = np.linalg.solve(*map(_matrix, extrinsics))
-    views, untracked = [], []
+    views = []
     for photo in files_in(root / sensor, PHOTO_SUFFIXES):
         file, depth = root / f"pose/{photo.stem}.txt", root / f"depth/{photo.stem}.png"
-        if not np.isfinite(pose := _matrix(file)).all():
-            untracked.append(photo.name)
+        if not reading.keeps(photo.name, pose := _pose(file), photo):
             continue
         with _parsing(file):
-            view = View(photo.name, _scannet_camera(root, sensor, photo, pose), photo)
+            view = View(photo.name, _scannet_camera(root, sensor, reading.size(photo), pose), photo)
             if depth.parent.is_dir():
-                depth_camera = _scannet_camera(root, "depth", depth, pose @ color_from_depth)
-                view = replace(view, depth_path=depth, depth_unit=0.001, depth_camera=depth_camera)
+                view = replace(view, depth_path=depth, depth_unit=0.001)
+            if has_content(depth):
+                depth_camera = _scannet_camera(root, "depth", reading.size(depth), pose @ color_from_depth)
+                view = replace(view, depth_camera=depth_camera)
         views.append(view)
-    return _finished(capture, views, untracked, progress)
+    return _finished(capture, views, reading)
 
 
-def _scannet_camera(root: Path, sensor: str, image: Path, pose: np.ndarray) -> Camera:
+def _scannet_camera(root: Path, sensor: str, size: tuple[int, int], pose: np.ndarray) -> Camera:
     own, shared = root / f"intrinsic/intrinsic_{sensor}.txt", root.parent / "intrinsics.txt"
     matrix = _matrix(shared if shared.exists() and not own.exists() else own)
     middle = matrix[:2, 2] + HALF_PIXEL
     # Exporters shrink the pictures and leave the intrinsics as they were.
-    size = image_size(image)
     width, height = min((size, *SCANNET_SIZES), key=lambda sides: np.abs(2 * middle - sides).sum())
     return Camera(width, height, matrix[0, 0], matrix[1, 1], middle[0], middle[1], pose).resized(*size)
 
 
-def read_replica(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
+def read_replica(capture: Path, reading: Reading) -> list[View] | None:
     file = capture / "traj.txt"
     if not file.exists() or not (capture / "results").is_dir():
         return None
-    views, prefix = [], "frame" if colour else "depth"
+    views, prefix = [], "frame" if reading.colour else "depth"
     with _parsing(file):
         poses = np.array(_rows(file), float).reshape(-1, 4, 4)
         for photo in files_in(capture / "results", PHOTO_SUFFIXES, f"{prefix}[0-9]*"):
             number = photo.stem.removeprefix(prefix)
             if int(number) >= len(poses):
                 raise ValueError(f"it has no line for {photo.name}")
-            camera = _posed(REPLICA_CAMERA, poses[int(number)], photo)
+            if not reading.keeps(photo.name, poses[int(number)], photo):
+                continue
+            camera = _posed(REPLICA_CAMERA, poses[int(number)], reading.size(photo))
             views.append(View(photo.name, camera, photo, photo.with_name(f"depth{number}.png"), REPLICA_UNIT))
-    return _finished(capture, views, [], progress)
+    return _finished(capture, views, reading)
 
 
-def read_seven_scenes(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
+def read_seven_scenes(capture: Path, reading: Reading) -> list[View] | None:
     """A scene with its sequences, or one sequence."""
-    suffix = ".color.png" if colour else ".depth.png"
+    suffix = ".color.png" if reading.colour else ".depth.png"
     photos = files_in(capture, [".png"], f"frame-*{suffix}") or files_in(
         capture, [".png"], f"seq-*/frame-*{suffix}"
     )
@@ -105,50 +106,49 @@ def read_seven_scenes(capture: Path, progress: Progress, colour: bool) -> list[V
             tests = {f"seq-{int(row[0].removeprefix('sequence')):02}" for row in _rows(split)}
     if tests >= {photo.parent.name for photo in photos}:
         tests = set()
-    views, untracked = [], []
+    views = []
     for photo, name in zip(photos, short_names([PurePosixPath(p.as_posix()) for p in photos]), strict=True):
         file, depth = (
             photo.with_name(photo.name.replace(suffix, end)) for end in (".pose.txt", ".depth.png")
         )
-        if not np.isfinite(pose := _matrix(file)).all():
-            untracked.append(name)
+        if not reading.keeps(name, pose := _pose(file), photo):
             continue
         color_pose = pose.copy()
         color_pose[:3, 3] += SEVEN_SCENES_BASELINE * pose[:3, 0]
         with _parsing(file):
-            camera = _posed(SEVEN_SCENES_COLOR, color_pose, photo)
+            camera = _posed(SEVEN_SCENES_COLOR, color_pose, reading.size(photo))
             depth_camera = replace(SEVEN_SCENES_DEPTH, world_from_cam=pose)
         views.append(View(name, camera, photo, depth, 0.001, photo.parent.name in tests, depth_camera))
-    return _finished(capture, views, untracked, progress)
+    return _finished(capture, views, reading)
 
 
-def read_tum(capture: Path, progress: Progress, colour: bool) -> list[View] | None:
+def read_tum(capture: Path, reading: Reading) -> list[View] | None:
     """Photos, depth and poses each have their own times, so each picture gets the pose of its moment."""
-    names = ("rgb" if colour else "depth", "depth", "groundtruth")
+    names = ("rgb" if reading.colour else "depth", "depth", "groundtruth")
     photo_list, depth_list, file = (capture / f"{name}.txt" for name in names)
     if not photo_list.exists() or not depth_list.exists():
         return None
     photo_times, photos = _timed_files(photo_list)
     depth_times, depths = _timed_files(depth_list)
     camera = _tum_camera(photo_list)
-    views, untracked = [], []
+    views = []
     with _parsing(file):
         track = np.array(_rows(file), float).reshape(-1, 8)
+        track = track[np.isfinite(track).all(axis=1)]
         track = track[np.unique(track[:, 0], return_index=True)[1]]
         photo_poses, depth_poses = _poses_at(photo_times, track), _poses_at(depth_times, track)
         for time, photo, pose in zip(photo_times, photos, photo_poses, strict=True):
             nearest = int(np.abs(depth_times - time).argmin())
-            if np.isnan([pose, depth_poses[nearest]]).any():
-                untracked.append(photo.name)
+            if not reading.keeps(photo.name, None if np.isnan(depth_poses[nearest]).any() else pose, photo):
                 continue
-            view = View(photo.name, _posed(camera, pose, photo), photo)
+            view = View(photo.name, _posed(camera, pose, reading.size(photo)), photo)
             if abs(depth_times[nearest] - time) <= TUM_MAX_GAP:
                 depth_camera = replace(camera, world_from_cam=depth_poses[nearest])
                 view = replace(
                     view, depth_path=depths[nearest], depth_unit=TUM_UNIT, depth_camera=depth_camera
                 )
             views.append(view)
-    return _finished(capture, views, untracked, progress)
+    return _finished(capture, views, reading)
 
 
 def _tum_camera(photo_list: Path) -> Camera:
@@ -169,7 +169,8 @@ def _tum_camera(photo_list: Path) -> Camera:
 def _timed_files(file: Path) -> tuple[np.ndarray, list[Path]]:
     with _parsing(file):
         times, names = zip(*_rows(file), strict=True)
-        return np.array(times, float), [file.parent / name for name in names]
+        check_count(file, len(times))
+        return np.array(times, float), [file.parent / name.replace("\\", "/") for name in names]
 
 
 def _poses_at(times: np.ndarray, track: np.ndarray) -> np.ndarray:
@@ -185,14 +186,13 @@ def _poses_at(times: np.ndarray, track: np.ndarray) -> np.ndarray:
     return poses
 
 
-def _posed(camera: Camera, pose: np.ndarray, photo: Path) -> Camera:
-    return on_photo(replace(camera, world_from_cam=pose), image_size(photo))
+def _posed(camera: Camera, pose: np.ndarray, photo_size: tuple[int, int]) -> Camera:
+    return on_photo(replace(camera, world_from_cam=pose), photo_size)
 
 
-def _finished(capture: Path, views: list[View], untracked: Sequence[str], progress: Progress) -> list[View]:
-    note_left_out(progress, untracked, "frames without a pose")
+def _finished(capture: Path, views: list[View], reading: Reading) -> list[View]:
     if all(view.held_out for view in views):
-        raise CaptureError(f"{capture} has no frame with both a photo and a pose. Export the scan again.")
+        raise reading.nothing_left(capture)
     return views
 
 
@@ -202,7 +202,7 @@ def _parsing(file: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise CaptureError(f"{file} cannot be read ({error.strerror}). Export the scan again.") from error
-    except ValueError as error:
+    except (ValueError, IndexError) as error:
         raise CaptureError(
             f"{file} cannot be used ({error}). Correct it, or export the scan again."
         ) from error
@@ -211,6 +211,10 @@ def _parsing(file: Path) -> Iterator[None]:
 def _rows(file: Path) -> list[list[str]]:
     lines = file.read_text("utf-8-sig").splitlines()
     return [words for line in lines if (words := line.partition("#")[0].split())]
+
+
+def _pose(file: Path) -> np.ndarray:
+    return _matrix(file) if has_content(file) else np.full((4, 4), np.nan)
 
 
 def _matrix(file: Path) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def evenly_spaced(count: int, limit: int) -> list[int]:
 
 def short_names(paths: Sequence[PurePosixPath]) -> list[str]:
     """Names for distinct paths, with the fewest trailing parts that keep them distinct."""
-    for parts in range(1, max(len(path.parts) for path in paths)):
+    for parts in range(1, max(len(path.parts) for path in paths) if paths else 0):
         names = ["/".join(path.parts[-parts:]) for path in paths]
         if len(set(names)) == len(names):
             return names
@@ -99,8 +100,9 @@ def short_names(paths: Sequence[PurePosixPath]) -> list[str]:
 
 def find_view(views: Sequence[View], name: str) -> View:
     """The view of this name, given with or without its suffix."""
-    stems = [view.name.removesuffix(PurePosixPath(view.name).suffix) for view in views]
-    found = [view for view in views if view.name == name]
+    name, *names = (normalize("NFC", text) for text in (name.replace("\\", "/"), *(v.name for v in views)))
+    stems = [own.removesuffix(PurePosixPath(own).suffix) for own in names]
+    found = [view for view, own in zip(views, names, strict=True) if own == name]
     found = found or [view for view, stem in zip(views, stems, strict=True) if stem == name]
     if len(found) == 1:
         return found[0]

@@ -42,6 +42,7 @@ def demo(
     capture = (scene / CAPTURE_FOLDER).resolve()
     if SceneFolder.exists(scene):
         taken = not SceneFolder(scene).manifest.capture.endswith(CAPTURE_FOLDER)
+        taken |= any(path.is_symlink() for top in scene.glob("demo-*") for path in (top, *top.rglob("*")))
     else:
         taken = capture.exists() or (scene / ANSWER_FOLDER).exists()
     if taken:

@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
+import re
 import sys
 
 import typer
 
-from openvoxel.cli import asking, batch, demo, editing, evaluating, exporting, labelling, making, viewing
+from openvoxel.cli import (
+    asking,
+    batch,
+    demo,
+    doctor,
+    editing,
+    evaluating,
+    exporting,
+    labelling,
+    making,
+    viewing,
+)
+from openvoxel.cli.options import BAD_INPUT
 from openvoxel.cli.terminal import printable
 from openvoxel.errors import OpenVoxelError
 
-BAD_INPUT = 2
+# How Python, torch on a CPU and on a GPU, and OpenCV say it.
+_NO_MEMORY = re.compile(r"MemoryError|can't allocate memory|Insufficient memory|bad_alloc")
 
 app = typer.Typer(
     help="Group a 3D capture into objects, caption them, and find them by text.",
@@ -31,6 +46,7 @@ app.command("view")(viewing.view)
 app.add_typer(editing.app, name="edit")
 app.command("export")(exporting.export)
 app.command("batch")(batch.batch)
+app.command("doctor")(doctor.doctor)
 app.command("settings")(making.list_settings)
 
 
@@ -44,6 +60,9 @@ def start() -> None:
     gc.set_threshold(200_000)
     # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a code page, which may lack a caption's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     finally:
@@ -56,6 +75,22 @@ def run_app(program: typer.Typer, name: str | None = None) -> None:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
     try:
         program(prog_name=name)
-    except OpenVoxelError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+    except Exception as error:
+        if (message := _for_the_user(error)) is None:
+            raise
+        print(f"Error: {printable(message)}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+
+
+def _for_the_user(error: Exception) -> str | None:
+    """None for a fault of ours, whose traceback a report needs."""
+    if isinstance(error, OpenVoxelError):
+        return str(error)
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{type(error).__name__} {error}"):
+        return (
+            "the memory ran out. Free some, or lower build.max_voxels or fit.max_voxels; on a GPU, "
+            "--device cpu may have more. Finished work is kept."
+        )
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'a file'} cannot be used ({error.strerror}). Check it and its disk."
+    return None

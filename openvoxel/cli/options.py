@@ -10,7 +10,7 @@ import typer
 from openvoxel.errors import SetupError
 
 HERE = Path()
-NO_MATCH = 1
+NO_MATCH, BAD_INPUT = 1, 2
 
 Capture = Annotated[
     Path,

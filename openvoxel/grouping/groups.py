@@ -9,6 +9,9 @@ import numpy as np
 
 from openvoxel.grouping.hierarchy import Hierarchy
 
+MAX_IDS = 65_535  # masks are 16-bit
+MAX_DEPTH = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Groups(Hierarchy):
@@ -22,6 +25,30 @@ class Groups(Hierarchy):
     # Parts take the ids after the groups'. A part holds its own voxels and those of the parts inside it.
     voxel_parts: np.ndarray | None = None  # [N] int32: the smallest part; 0 = none
     parents: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int32))  # [P] int32 ids
+
+    def check(self) -> None:
+        """Raises ValueError unless the ids form trees and each has voxels, as those from a file may not."""
+        numbers = (self.voxel_ids, self.links, self.parents, self.finest_ids)
+        if any(array.dtype.kind != "i" or array.min(initial=0) < 0 for array in numbers):
+            raise ValueError("an id is not a whole number")
+        shapes = (self.voxel_ids.shape, self.parents.ndim, self.links.shape, self.link_shares.ndim)
+        if shapes != ((self.finest_ids.size,), 1, (self.link_shares.size, 2), 1):
+            raise ValueError("the groups' arrays do not fit each other")
+        last = self.count + len(self.parents)
+        if (
+            not 0 < last <= MAX_IDS
+            or self.finest_ids.max() > last
+            or not np.isin(self.links, self.wholes).all()
+        ):
+            raise ValueError("an id is out of range")
+        depths = dict.fromkeys(self.wholes, 0)
+        for part, parent in reversed(self.parent_of.items()):
+            depths[part] = depths.get(parent, MAX_DEPTH) + 1
+        counts = np.bincount(self.finest_ids, minlength=last + 1)
+        if max(depths.values()) > MAX_DEPTH or not all(
+            counts[family].any() for family in self.families.values()
+        ):
+            raise ValueError("the parts do not nest")
 
     @cached_property
     def count(self) -> int:

@@ -37,6 +37,7 @@ from openvoxel.settings import GroupSettings
 from openvoxel.stages import Checkpoints, Progress
 
 PHOTO_SIZE = 1024  # SAM 2 looks at no more
+SURVEYED_VIEWS = 1000
 
 
 def group(
@@ -50,7 +51,9 @@ def group(
     if settings.views == "even":
         chosen = evenly_spaced(len(views), settings.max_views)
     else:
-        chosen = view_choice.covering(views, rasterizer, settings.max_views, progress)
+        surveyed = evenly_spaced(len(views), max(SURVEYED_VIEWS, settings.max_views))
+        best = view_choice.covering([views[i] for i in surveyed], rasterizer, settings.max_views, progress)
+        chosen = [surveyed[index] for index in best]
     grouper = _Grouper(rasterizer, settings)
     for index in progress.track("Segmenting views", chosen):
         grouper.add_view(views[index], segmenter, checkpoints, f"view-{index}")

@@ -39,6 +39,9 @@ class Siglip:
         model = self._loader.model(SiglipVisionModel, self._name)
         if self._int8 and has_onednn(model):
             to_int8(model.encoder)
+            # The weights that are left would keep the whole file mapped.
+            for weight in model.parameters():
+                weight.data = weight.data.clone()
         return model, self._loader.processor(AutoImageProcessor, self._name)
 
     @cached_property

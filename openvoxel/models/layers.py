@@ -14,6 +14,7 @@ WEIGHT_LIMIT = 63
 # A few channels of a transformer's activations dwarf the rest, and would take all of the 8 bits.
 # So many stay floats.
 OUTLIER_SHARE = 1 / 48
+USUAL_ROWS = 128
 
 
 def has_onednn(model: Any) -> bool:
@@ -38,7 +39,8 @@ def to_onednn(module: nn.Module) -> None:
     """The same float32 results. On a hundred rows, torch's usual library is a third slower."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear):
-            layer.forward = partial(_by_onednn, layer.weight, layer.bias)  # type: ignore[method-assign]
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), USUAL_ROWS)
+            layer.forward = partial(_by_onednn, packed, layer.bias)  # type: ignore[method-assign]
 
 
 def _by_onednn(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
@@ -60,7 +62,8 @@ class Int8Linear(nn.Module):
             (balanced / self._scales[:, None]).round().to(torch.int8), None
         )
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._columns = weight.T.contiguous().bfloat16()
+        self._column_steps = weight.abs().amax(dim=0).clamp(min=1e-8)[:, None] / 127
+        self._columns = (weight.T / self._column_steps).round().to(torch.int8).contiguous()
         self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.float().clone()
         self._outliers = max(1, round(OUTLIER_SHARE * weight.shape[1]))
 
@@ -88,4 +91,6 @@ class Int8Linear(nn.Module):
             "",
         )
         outputs = torch.addcmul(self._bias, products, steps, out=products)
-        return outputs.addmm_(rows[:, outliers], self._columns[outliers].float()).view(*inputs.shape[:-1], -1)
+        return outputs.addmm_(rows[:, outliers], self._columns[outliers] * self._column_steps[outliers]).view(
+            *inputs.shape[:-1], -1
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,10 +44,44 @@ def describe_machine(device: torch.device) -> str:
     return f"{processor}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
 
 
+def is_downloaded(name: str) -> bool:
+    """Whether a model's weights are in this folder, or in the cache under this name."""
+    from huggingface_hub import try_to_load_from_cache
+
+    files = (
+        "model.safetensors",
+        "model.safetensors.index.json",
+        "pytorch_model.bin",
+        "open_clip_config.json",
+    )
+    if Path(name).is_dir():
+        return any((Path(name) / file).exists() for file in files)
+    try:
+        return any(isinstance(try_to_load_from_cache(name, file), str) for file in files)
+    except ValueError:  # no name on the hub
+        return False
+
+
 @dataclass(frozen=True)
 class Loader:
     device: torch.device
     progress: Progress
+    scene: Path | None = None
+    unvouched: Collection[str] = ()  # names that only that scene folder gives, which may be a stranger's
+
+    def check_source(self, name: str) -> None:
+        """A scene may name a model that the user has. It may neither bring one nor have one fetched."""
+        if self.scene is None or name not in self.unvouched:
+            return
+        if Path(name).is_dir() and Path(name).resolve().is_relative_to(self.scene.resolve()):
+            raise SetupError(
+                f"{self.scene} brings its own model, {name}. If you trust it, move it out and link to it."
+            )
+        if not is_downloaded(name):
+            raise SetupError(
+                f"{self.scene} names the model {name}, which is not on this machine. If you trust it, get it "
+                f"with `hf download {name}`."
+            )
 
     def autocast(self) -> torch.autocast:
         """Keeps coordinates and sums in float32, which bfloat16 weights alone would not."""
@@ -83,6 +117,7 @@ class Loader:
         return self._pretrained(kind, name, **options)
 
     def _pretrained(self, kind: Any, name: str, **options: Any) -> Any:
+        self.check_source(name)
         options["trust_remote_code"] = False
         try:
             try:

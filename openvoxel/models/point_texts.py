@@ -36,6 +36,7 @@ class OpenClipText:
             raise SetupError(
                 "Mosaic3D's text model needs open_clip. Run `pip install open_clip_torch`."
             ) from error
+        loader.check_source(name)
         source, self._device = f"local-dir:{name}" if Path(name).is_dir() else f"hf-hub:{name}", loader.device
         try:
             self._model = open_clip.create_model_from_pretrained(source, device=loader.device)[0].eval()

@@ -32,6 +32,7 @@ from openvoxel.voxels.octree import (
 )
 
 SURVEYED_VIEWS = 32
+MIN_PIXELS_PER_VOXEL = 0.5
 # The band of blocks around a surface holds several times as many lattice points as the shell has voxels.
 POINTS_PER_VOXEL = 8
 # Optical depth across one voxel, one voxel behind the surface.
@@ -57,6 +58,11 @@ def fuse(
     with_depth = [view for view in views if view.depth_path is not None]
     survey = _survey(with_depth[:: -(-len(with_depth) // SURVEYED_VIEWS)])
     size = settings.voxel_size or survey.pixel_size * settings.pixels_per_voxel
+    if size < MIN_PIXELS_PER_VOXEL * survey.pixel_size:
+        raise CaptureError(
+            f"voxels of size {size:g} are finer than the depth, whose pixels are {survey.pixel_size:.2g} "
+            "wide, and would not form a surface. Raise build.voxel_size or build.pixels_per_voxel."
+        )
     max_blocks = settings.max_voxels * POINTS_PER_VOXEL // BLOCK**3
     while True:
         lattice_from_world = ScaleAndShift(1 / size, as_point(LATTICE_SIDE / 2 - survey.middle / size))

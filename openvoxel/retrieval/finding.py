@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from unicodedata import normalize
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class Finding:
 def checked_query(text: str) -> str:
     if len(text) > MAX_QUERY_CHARACTERS:
         raise QueryError(f"the query has {len(text):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
-    text = one_line(text)
+    text = one_line(normalize("NFKC", text))
     if not any(character.isalnum() for character in text):
         raise QueryError('the query has no words. Say what to find, as in `openvoxel query "TEXT"`.')
     return text

@@ -13,6 +13,7 @@ from openvoxel.capture.views import View
 from openvoxel.errors import QueryError, SceneError
 from openvoxel.geometry.camera import Camera
 from openvoxel.grouping.groups import Groups
+from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.models.library import ModelLibrary
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.shapes import Shapes
@@ -63,10 +64,13 @@ class Stored:
     @cached_property
     def evidence(self) -> tuple[Evidence, ModelSettings]:
         evidence, names = results.load_evidence(self.folder)
-        ids = [entry.id for entry in self.scene_map.objects]
-        fits = ids == self.groups.ids and len(evidence.pictures) == len(evidence.texts) == len(ids)
-        self._check(fits, "captions", "groups")
+        self.check_map(self.scene_map, self.groups)
+        self._check(len(evidence.pictures) == len(self.groups.ids), "embeddings", "groups")
         return evidence, names
+
+    def check_map(self, scene_map: SceneMap, groups: Hierarchy) -> None:
+        tree = [(id_, groups.parent_of.get(id_)) for id_ in groups.ids]
+        self._check([(entry.id, entry.parent) for entry in scene_map.objects] == tree, "captions", "groups")
 
     def _check(self, fits: bool, later: str, earlier: str) -> None:
         if not fits:
@@ -119,7 +123,9 @@ class Contents:
     @cached_property
     def scene_map(self) -> SceneMap:
         if current := self.saved.current_map(self.folder):
+            self.stored.check_map(current, self.groups)
             return current
+        self.stored.check_map(self.stored.scene_map, self.stored.groups)
         measured = self.stored.scene_map
         if any(correction.kind != "rename" for correction in self.corrections):
             measured = measured_again(self.stored.rasterizer.model, self.groups, self.up)

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SCENE_MAP = "scene_map.json"
 EFFORT = "effort.json"
+CHECKSUM = "crc32"
 
 Document = TypeVar("Document")
 _OUR_FOLDERS = re.compile(rf"(poses|labels|features|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
@@ -52,7 +54,7 @@ class ImportedModel(BaseModel):
 class Manifest(BaseModel):
     format: Literal["openvoxel-scene"]
     format_version: int
-    capture: str
+    capture: str = Field(pattern=r"^[^\x00]*$")
     capture_digest: str | None = None  # of the poses, photos and depth that `build` used
     poses: str | None = Field(None, pattern=r"^poses-[0-9a-f]{16}$")  # the folder of the poses that we found
     svraster: ImportedModel | None = None
@@ -121,7 +123,9 @@ class SceneFolder:
     def read(self, stage: Stage, name: str) -> bytes:
         record = self.record(stage)
         path = self._folder(stage) / name
-        inside = path.resolve().is_relative_to(self.path.resolve())
+        inside = (
+            name in record.files and "\0" not in name and path.resolve().is_relative_to(self.path.resolve())
+        )
         content = path.read_bytes() if inside and path.is_file() else None
         if content is None or hashlib.sha256(content).hexdigest() != record.files.get(name):
             raise SceneError(f"{path} is missing or damaged. `openvoxel run` on the capture makes it again.")
@@ -140,7 +144,7 @@ class SceneFolder:
         """Around code that makes values of files whose checksums held."""
         try:
             yield
-        except (ValueError, TypeError, safetensors.SafetensorError) as error:
+        except (ValueError, TypeError, KeyError, OverflowError, safetensors.SafetensorError) as error:
             reason = str(error).partition("\n")[0]
             raise SceneError(
                 f"{self.path} holds a file that OpenVoxel did not write ({reason}). "
@@ -149,7 +153,8 @@ class SceneFolder:
 
     def effort(self, stage: Stage) -> Effort | None:
         try:
-            return Effort.model_validate_json((self._folder(stage) / EFFORT).read_bytes())
+            path = self._folder(stage) / EFFORT
+            return Effort.model_validate_json(path.read_bytes()) if path.is_file() else None
         except (OSError, ValidationError):
             return None
 
@@ -280,13 +285,32 @@ class FolderCheckpoints:
         return self._folder.exists()
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
+        """None also if it is damaged, so that it is worked out again."""
+        path = self._folder / f"{name}.safetensors"
         try:
-            return safetensors.numpy.load((self._folder / f"{name}.safetensors").read_bytes())
-        except (FileNotFoundError, safetensors.SafetensorError):
+            arrays = safetensors.numpy.load(path.read_bytes()) if path.is_file() else None
+        except (FileNotFoundError, KeyError, TypeError, safetensors.SafetensorError):
             return None
+        # Poses and labels may lack a checksum.
+        stored = arrays.pop(CHECKSUM, None) if arrays else None
+        return (
+            None
+            if arrays and stored is not None and not np.array_equal(stored, _checksum(arrays))
+            else arrays
+        )
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        write_atomically(self._folder / f"{name}.safetensors", pack_arrays(arrays))
+        write_atomically(
+            self._folder / f"{name}.safetensors", pack_arrays(arrays | {CHECKSUM: _checksum(arrays)})
+        )
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    total = 0
+    for name in sorted(arrays):
+        array = np.ascontiguousarray(arrays[name])
+        total = zlib.crc32(array.tobytes(), zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total))
+    return np.array([total], np.int64)
 
 
 def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:

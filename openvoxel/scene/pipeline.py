@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -35,6 +35,7 @@ from openvoxel.scene.folder import (
 from openvoxel.scene.keeping import CorrectionKeeper
 from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.source import Capture, imported_model
+from openvoxel.scene.trust import unvouched_models
 from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile
 from openvoxel.stages import Progress
 from openvoxel.voxels import svraster
@@ -55,6 +56,9 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         else load_profile(request.profile or DEFAULT_PROFILE)
     )
     settings = base.changed(request.changes)
+    if recorded and not request.profile:
+        unvouched = unvouched_models(SceneFolder(request.scene), request.changes.values())
+        loader = replace(loader, scene=request.scene, unvouched=unvouched)
     _check_depth_only(request, settings, recorded)
     path = request.capture or _recorded_capture(request.scene)
     capture = Capture.read(path, settings, progress)

@@ -65,6 +65,8 @@ def load_model(folder: SceneFolder, device: torch.device) -> VoxelModel:
     with folder.parsing():
         arrays = folder.read_arrays("build", "voxels.safetensors")
         space = folder.read_json("build", "space.json", VoxelSpace)
+        if not arrays["paths"].size or not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError("it has no voxels, or numbers that are not finite")
         return VoxelModel(**{name: torch.from_numpy(a).to(device) for name, a in arrays.items()}, space=space)
 
 
@@ -75,7 +77,9 @@ def load_groups(folder: SceneFolder, *, masks: bool) -> Groups:
             name: np.asarray(Image.open(io.BytesIO(folder.read("group", f"masks/{i}.png")), formats=["PNG"]))
             for i, name in enumerate(names)
         }
-        return Groups(**folder.read_arrays("group", "groups.safetensors"), view_masks=view_masks)
+        groups = Groups(**folder.read_arrays("group", "groups.safetensors"), view_masks=view_masks)
+        groups.check()
+        return groups
 
 
 def load_evidence(folder: SceneFolder) -> tuple[Evidence, ModelSettings]:

@@ -13,6 +13,7 @@ import torch
 
 from openvoxel.captioning.scene_map import SceneMap, SceneObject
 from openvoxel.capture.images import image_size
+from openvoxel.capture.reading import has_content
 from openvoxel.capture.views import View, find_view
 from openvoxel.errors import CaptureError, QueryError, SceneError, SetupError
 from openvoxel.geometry.box import Box, as_point
@@ -31,6 +32,7 @@ from openvoxel.scene.editing import Editor
 from openvoxel.scene.finder import Finder
 from openvoxel.scene.folder import SceneFolder, writing
 from openvoxel.scene.labelling import Labeller
+from openvoxel.scene.trust import unvouched_models
 from openvoxel.semantics.classes import checked_classes, checked_name
 from openvoxel.semantics.floor_map import FloorMap
 from openvoxel.semantics.goals import MIN_AREA, Goals, Robot, find_goals
@@ -61,7 +63,10 @@ class Scene:
         self._contents: tuple[tuple[int, ...], Contents] | None = None
         self._last_finder: Finder | None = None
         self._progress = progress or Progress()
-        self._models = models or ModelLibrary(Loader(self._stored.device, self._progress))
+        unvouched = unvouched_models(self._folder, (changes or {}).values())
+        self._models = models or ModelLibrary(
+            Loader(self._stored.device, self._progress, self.path, unvouched)
+        )
         self.settings = self._folder.manifest.settings.changed(changes or {})
         if fixed := [name for name in changes or () if not name.startswith(CHANGEABLE)]:
             raise SetupError(f"{fixed[0]} has no effect on a query or on labels. Give it to `openvoxel run`.")
@@ -100,7 +105,7 @@ class Scene:
     def held_out(self) -> list[str]:
         """The names of the photos that are at hand and that no stage has seen."""
         views = [] if self.settings.build.depth_only else self._views
-        return [view.name for view in views if view.held_out and view.photo_path.exists()]
+        return [view.name for view in views if view.held_out and has_content(view.photo_path)]
 
     @property
     def up(self) -> np.ndarray:
@@ -115,7 +120,7 @@ class Scene:
         if self.settings.build.depth_only:
             raise SceneError(f"{self.path} was built from depth alone, and has no photos.")
         found = find_view(self._views, view)
-        if not found.photo_path.exists():
+        if not has_content(found.photo_path):
             raise CaptureError(
                 f"the photo {found.photo_path} is missing. If the capture has moved, give its new place "
                 "to `openvoxel run`; finished stages are kept."
@@ -128,7 +133,7 @@ class Scene:
 
     def holds_photo(self, path: Path) -> bool:
         return path.exists() and any(
-            view.photo_path.exists() and path.samefile(view.photo_path) for view in self._views
+            has_content(view.photo_path) and path.samefile(view.photo_path) for view in self._views
         )
 
     def render(self, view: str | Camera) -> Frame:

@@ -14,6 +14,7 @@ from openvoxel.capture.images import file_digest
 from openvoxel.capture.layouts import Unposed, read_capture
 from openvoxel.capture.nerfstudio import MILLIMETRE
 from openvoxel.capture.placing import place
+from openvoxel.capture.reading import has_content
 from openvoxel.capture.rgbd import REPLICA_UNIT, TUM_UNIT
 from openvoxel.capture.sharpness import extract_sharp_frames, sharp_photos
 from openvoxel.capture.surfaces import Surface, is_surface, read_surface
@@ -84,7 +85,7 @@ class Capture:
         assert name is not None
         kept, root = folder.real_folder(name), stored_views.photo_root(self.path, folder.path, name)
         store = folder.store(name)
-        if (saved := store.load("poses")) is None:
+        if (saved := store.load("poses")) is None or not _has_its_frames(saved, root, folder):
             views = _find_poses(self.content, kept, settings, progress)
             saved = {
                 str(index): view.landmarks for index, view in enumerate(views) if view.landmarks is not None
@@ -94,6 +95,13 @@ class Capture:
         with folder.parsing():
             views = stored_views.from_json(saved["views"].tobytes(), root)
         return [replace(view, landmarks=saved.get(str(index))) for index, view in enumerate(views)]
+
+
+def _has_its_frames(saved: dict[str, np.ndarray], root: Path, folder: SceneWriter) -> bool:
+    with folder.parsing():
+        return all(
+            has_content(view.photo_path) for view in stored_views.from_json(saved["views"].tobytes(), root)
+        )
 
 
 def _find_poses(content: Unposed, kept: Path, settings: CaptureSettings, progress: Progress) -> list[View]:

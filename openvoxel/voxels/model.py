@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from torch import Tensor
 
 from openvoxel.geometry.transform import ScaleAndShift
@@ -34,6 +34,13 @@ class VoxelSpace(BaseModel):
     background: Literal["black", "white", "mean"] = "black"
     density_scale: float = Field(100.0, gt=0)
     near: float = Field(0.02, gt=0)
+
+    @field_validator("world_from_scene")
+    @classmethod
+    def _can_be_inverted(cls, value: ScaleAndShift) -> ScaleAndShift:
+        if not 1e-30 < value.scale < 1e30:
+            raise ValueError("its scale is out of range")
+        return value
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from openvoxel.errors import CaptureError, SceneError, first_fault
 from openvoxel.geometry.box import as_point
+from openvoxel.settings import MAX_VOXELS
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import check_leaves, grid_points
 from openvoxel.voxels.rescaling import rescaled_density
@@ -23,6 +24,7 @@ from openvoxel.voxels.rescaling import rescaled_density
 CONFIG = "config.yaml"
 LAST_ITERATION = 20_000
 DENSITY_SCALE = 100.0
+MAX_BLOCKS = 64  # of a quantised tensor
 _CHECKPOINT = re.compile(r"iter(\d+)_model\.pt")
 _SAMPLES_BY_MODE = {"triinterp1": 1, "triinterp": 2, "triinterp3": 3}
 _TRAIN_AGAIN = "Copy the model again, or save it again with SVRaster."
@@ -70,7 +72,7 @@ def read_model(path: Path) -> VoxelModel:
         raise CaptureError(
             f"{config}: {first_fault(error)}. Use a model with a supported setting."
         ) from error
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise CaptureError(f"{config} cannot be read as YAML. {_TRAIN_AGAIN}") from error
     try:
         state = torch.load(checkpoint, map_location="cpu", weights_only=True, mmap=True)
@@ -90,6 +92,7 @@ def read_model(path: Path) -> VoxelModel:
 
 
 def _model(state: dict[str, Any], settings: _RenderSettings) -> VoxelModel:
+    _check_sizes(state)
     paths, levels = state["octpath"].flatten().long(), state["octlevel"].flatten().to(torch.int8)
     if not len(paths):
         raise ValueError("it has no voxels")
@@ -113,10 +116,28 @@ def _model(state: dict[str, Any], settings: _RenderSettings) -> VoxelModel:
     return VoxelModel(paths, levels, rows, density.flatten(), sh0, shs, space=space)
 
 
+def _check_sizes(state: dict[str, Any]) -> None:
+    """A few bytes can claim any shape, by a stride of 0 or by repeating a block."""
+    if state["octpath"].numel() > MAX_VOXELS:
+        raise ValueError(f"it has more than {MAX_VOXELS:,} voxels")
+    for value in state.values():
+        blocks = value if isinstance(value, list) else [value]
+        tensors = [
+            t
+            for b in blocks[: MAX_BLOCKS + 1]
+            for t in (b.values() if isinstance(b, dict) else [b])
+            if torch.is_tensor(t)
+        ]
+        if (tensors and len(blocks) > MAX_BLOCKS) or any(
+            t.nbytes > t.untyped_storage().nbytes() for t in tensors
+        ):
+            raise ValueError("a tensor is larger than its data")
+
+
 def _values(stored: Any) -> Tensor:
     """A tensor, a quantised block, or a list of blocks that join along the second axis."""
     if isinstance(stored, dict):
-        return stored["codebook"].detach().float()[stored["index"].long()]
+        return stored["codebook"].detach().float().view(len(stored["codebook"]))[stored["index"].long()]
     if not isinstance(stored, list):
         return stored.detach().float()
     # Filled in place: joining would hold the largest tensor twice.

@@ -12,6 +12,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
+from openvoxel.capture.landmarks import find_landmarks
+from openvoxel.capture.misreadings import remedy_by_photos
 from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
@@ -20,7 +22,6 @@ from openvoxel.geometry.depth_map import nearest_depth
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.reconstruct.fitting import stereo
 from openvoxel.reconstruct.fitting.filling import filled
-from openvoxel.reconstruct.fitting.landmarks import find_landmarks
 from openvoxel.stages import Checkpoints, Progress
 
 STEREO_SIZE = 512
@@ -104,6 +105,11 @@ def _landmarks(views: Sequence[View], progress: Progress, checkpoints: Checkpoin
         return [points for points in given if points is not None]
     found = checkpoints.load("landmarks")
     if found is None:
+        if remedy := remedy_by_photos(views):
+            raise CaptureError(
+                f"the photos in {views[0].photo_path.parent} contradict their poses as read. They agree if "
+                f"you {remedy}."
+            )
         found = {str(index): points for index, points in enumerate(find_landmarks(views, progress))}
         checkpoints.save("landmarks", found)
     return [found[str(index)] if points is None else points for index, points in enumerate(given)]
@@ -118,7 +124,7 @@ def _scene_frame(views: Sequence[View], landmarks: list[np.ndarray]) -> ScaleAnd
     if len(distances) < len(views) / 4:
         raise CaptureError(
             f"the photos in {views[0].photo_path.parent} share almost no points that agree with their poses. "
-            "Check the poses' axes and that the camera moves between overlapping photos, or give the photos "
+            "Check the poses and that the camera moves between overlapping photos, or give the photos "
             "alone to have their poses found."
         )
     middle = np.mean([view.camera.position for view in views], axis=0)

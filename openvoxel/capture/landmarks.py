@@ -1,14 +1,15 @@
-"""Sparse points for posed photos that come without any."""
+"""Matches features between posed photos: for sparse points, and to see whether poses fit the photos."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from openvoxel.capture.views import View
+from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.triangulation import triangulate
 from openvoxel.stages import Progress
@@ -24,6 +25,7 @@ MIN_PARALLAX = 0.04
 # Chance alone puts a few of a pair's matches on their epipolar lines.
 MIN_CONSISTENT_SHARE = 0.2
 MIN_CONSISTENT = 8
+TRIED_VIEWS, TRIED_PAIRS, TRIED_SIZE = 40, 16, 640
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,26 @@ def find_landmarks(views: Sequence[View], progress: Progress) -> list[np.ndarray
         found[first].append(points)
         found[second].append(points)
     return [np.concatenate(points) for points in found]
+
+
+def agreeing_matches(readings: Sequence[Sequence[View]], focus: Collection[Path] = ()) -> list[int]:
+    """For each reading of the same photos, how many matches between some of them fit its cameras.
+
+    With a ``focus``, each pair has one of those photos.
+    """
+    paths = [view.photo_path for view in readings[0]]
+    wanted = [index for index, path in enumerate(paths) if not focus or path in focus]
+    rows = sorted(
+        {*evenly_spaced(len(paths), TRIED_VIEWS), *(wanted[i] for i in evenly_spaced(len(wanted), 4))}
+    )
+    pairs = [(rows[a], rows[b]) for a, b in _pairs([readings[0][row].camera for row in rows])]
+    pairs = [pair for pair in pairs if not set(wanted).isdisjoint(pair)]
+    pairs = [pairs[index] for index in evenly_spaced(len(pairs), TRIED_PAIRS)]
+    counts = []
+    for views in readings:
+        features = {row: _features(views[row].limited_to(TRIED_SIZE)) for row in set().union(*pairs)}
+        counts.append(sum(len(_shared_points(features[a], features[b])) for a, b in pairs))
+    return counts
 
 
 def _features(view: View) -> _Features:

@@ -1,0 +1,82 @@
+// Runs every CPU kernel on random octrees and hostile numbers, in buffers of the exact size. For sanitizers.
+#include <cstdio>
+#include <random>
+
+#include "launch.h"
+
+static std::mt19937 chance(0);
+static bool hostile;
+
+static float number(float low, float high) {
+  const float odd[] = {NAN, INFINITY, -INFINITY, 0.0f, 1e38f, -1e38f, 1e-42f};
+  return hostile && chance() % 16 == 0 ? odd[chance() % 7] : low + (high - low) * (chance() % 1000) / 1000;
+}
+
+static std::vector<float> numbers(size_t count, float low, float high) {
+  std::vector<float> values(count);
+  for (float& value : values) value = number(low, high);
+  return values;
+}
+
+// One branch goes down to the last level, so that the walk's stack is filled.
+static int grow(std::vector<int>& children, int& voxels, int level, bool deepest) {
+  const int node = children.size() / 8;
+  children.resize(children.size() + 8);
+  for (int c = 0; c < 8; ++c) {
+    const bool on_branch = deepest && c == (level == 1 ? 7 : 0);
+    const bool splits = level < kMaxLevel && (on_branch || (level < 4 && chance() % 3 == 0));
+    const int child = splits ? grow(children, voxels, level + 1, on_branch) : chance() % 2 ? ~voxels++ : 0;
+    children[8 * node + c] = child;
+  }
+  return node;
+}
+
+int main() {
+  using Sums = std::vector<unsigned long long>;
+  long hits = 0;
+  for (int round = 0; round < 120; ++round) {
+    hostile = round % 2;
+    std::vector<int> grown;
+    int count = 0;
+    grow(grown, count, 1, true);
+    const std::vector<int> children(grown);
+    const int points = 1 + chance() % 50, degree = chance() % 4, stored = (degree + 1) * (degree + 1) - 1;
+    std::vector<int> rows(8 * count);
+    for (int& row : rows) row = chance() % points;
+    const auto density = numbers(points, -6, 0), corners = numbers(8 * count, -6, 0);
+    const auto sh0 = numbers(3 * count, -1, 1), shs = numbers(3 * count * stored, -1, 1);
+    const Voxels voxels{children.data(), rows.data(), density.data(), round % 3 ? corners.data() : nullptr,
+                        sh0.data(), shs.data(), stored, degree, int(1 + chance() % 3), number(1, 3), 100, 0.02f};
+
+    const int width = 1 + chance() % 70, height = 1 + chance() % 70, pixels = width * height;
+    const auto rays = numbers(3 * pixels, -1, 1);
+    const float away = round % 5 ? 1 : 1e-4f;
+    const Viewpoint camera{round % 4 ? nullptr : rays.data(),
+                           {number(1, 1), 0, 0, 0, number(1, 1), 0, 0, 0, number(1, 1)},
+                           {away * number(-1, 1), away * number(-1, 1), away * number(0, 3)},
+                           number(20, 60), number(20, 60), width / 2.0f, height / 2.0f, width, height};
+
+    std::vector<float> light(pixels), depth(pixels), color(3 * pixels), median(pixels), normal(3 * pixels);
+    std::vector<int> voxel(pixels), labels(pixels);
+    const RenderJob render{voxels,       camera,       light.data(),  depth.data(),
+                           voxel.data(), color.data(), median.data(), normal.data()};
+    launch<RenderJob, render_packet<ImageSink>>(render, 3);
+    launch<RenderJob, render_packet<SurfaceSink>>(render, 3);
+    for (int shown : voxel) {
+      if (shown < -1 || shown >= count) return 1;
+      hits += shown >= 0;
+    }
+
+    const int slots = 8 << chance() % 10, channels = chance() % (kMaxChannels + 1);
+    for (int& label : labels) label = int(chance() % 5) - 1;
+    const auto values = numbers(pixels * channels, -1, 1), upstream = numbers(kPlanes * pixels, -1, 1);
+    Sums keys(slots), sums(slots * (1 + channels)), overflow(1), peaks(count), by_density(points), by_voxel(4 * count);
+    launch<LiftJob, lift_packet>({voxels, camera, labels.data(), values.data(), keys.data(), sums.data(),
+                                  overflow.data(), slots, channels, 1e9f}, 3);
+    std::vector<float> planes(kPlanes * pixels);
+    launch<ShadeJob, shade_packet>({voxels, camera, planes.data(), peaks.data(), 1e9f}, 3);
+    launch<GradientJob, gradient_packet>(
+        {voxels, camera, planes.data(), upstream.data(), by_density.data(), by_voxel.data(), 1e9f}, 3);
+  }
+  std::printf("%ld\n", hits);
+}
