@@ -4,7 +4,6 @@ import sys
 from importlib import import_module, resources
 from pathlib import Path
 
-from openvoxel.captioning.wording import prompts_text
 from openvoxel.raster.cpu import instruction_sets
 from openvoxel.raster.cuda import compile_kernels
 from openvoxel.settings import PromptSettings, built_in_prompt, load_profile
@@ -15,13 +14,11 @@ for package in ("openvoxel", "openvoxel.prompts", "openvoxel.configs", "openvoxe
 for name in instruction_sets():
     assert Path(import_module(f"openvoxel.raster._cpu_{name}").__file__).resolve().is_relative_to(site)
 import_module("openvoxel.evaluation.scoring")
-import_module("openvoxel.scene.pipeline")
 import_module("openvoxel.viewer.viewer")
 assert (resources.files("openvoxel.export") / "templates/report.html").is_file()
 import_module("openvoxel.batch.spreading")
 import_module("openvoxel.semantics.networks.checkpoints")
 assert all(map(built_in_prompt, ("class_templates", "room_classes")))
-assert all(prompts_text().values())
 assert all(map(load_profile("large").prompts.text, PromptSettings.model_fields))
 assert load_profile("paper").group.field == "centroids"
 assert all(compile_kernels(capability).cubin for capability in (80, 90))

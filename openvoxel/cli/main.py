@@ -57,7 +57,8 @@ def main() -> None:
 def start() -> None:
     """:func:`main` with a process to itself."""
     # Importing torch makes a million objects, which the collector would walk many times, and again at exit.
-    gc.set_threshold(200_000)
+    if sys.argv[1:2] == ["query"]:
+        gc.disable()
     # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

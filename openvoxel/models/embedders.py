@@ -37,7 +37,7 @@ class Siglip:
     @cached_property
     def _vision(self) -> tuple[Any, Any]:
         model = self._loader.model(SiglipVisionModel, self._name)
-        if self._int8 and has_onednn(model):
+        if self._int8 and has_onednn(model.device):
             to_int8(model.encoder)
             # The weights that are left would keep the whole file mapped.
             for weight in model.parameters():
@@ -47,7 +47,7 @@ class Siglip:
     @cached_property
     def _text(self) -> tuple[Any, Any]:
         model = self._loader.model(SiglipTextModel, self._name, torch.float32)
-        if has_onednn(model):
+        if has_onednn(model.device):
             (to_int8 if self._int8 else to_onednn)(model.encoder)
         return model, self._loader.processor(AutoTokenizer, self._name)
 

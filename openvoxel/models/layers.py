@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import GELUTanh
+
+from openvoxel.models import loading
 
 # Without VNNI, pairs of products are summed in 16 bits, which 7-bit weights cannot overflow.
 WEIGHT_LIMIT = 63
@@ -17,11 +18,11 @@ OUTLIER_SHARE = 1 / 48
 USUAL_ROWS = 128
 
 
-def has_onednn(model: Any) -> bool:
+def has_onednn(device: torch.device) -> bool:
     is_x86 = (
         torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
     )
-    return is_x86 and model.device.type == "cpu" and model.dtype == torch.float32
+    return is_x86 and device.type == "cpu" and loading.choose_dtype(device) == torch.float32
 
 
 def to_int8(module: nn.Module) -> None:

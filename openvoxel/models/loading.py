@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import platform
 import re
@@ -42,6 +43,14 @@ def describe_machine(device: torch.device) -> str:
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     processor = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
     return f"{processor}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+
+
+def release_memory() -> None:
+    """A model may linger in a reference cycle, in torch's cache, or between glibc's live blocks."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_downloaded(name: str) -> bool:
@@ -89,7 +98,7 @@ class Loader:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
 
     def model(
-        self, kind: Any, name: str, dtype: torch.dtype | None = None, *, safetensors: bool = True
+        self, kind: Any, name: str, dtype: torch.dtype | str | None = None, *, safetensors: bool = True
     ) -> Any:
         """Without ``safetensors``, an older model's torch file will do, of which only tensors are read."""
         options = {"dtype": dtype or choose_dtype(self.device), "use_safetensors": safetensors or None}
@@ -97,9 +106,7 @@ class Loader:
 
     def large_model(self, kind: Any, name: str) -> Any:
         """Straight onto the device. Where no one GPU is named, accelerate spills what does not fit."""
-        # An earlier stage's model may linger in a reference cycle, or in torch's cache.
-        gc.collect()
-        torch.cuda.empty_cache()
+        release_memory()
         spills = self.device.type == "cuda" and self.device.index is None
         placement = "sequential" if spills else self.device
         return self._whole(

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from openvoxel.models.layers import Int8Linear, has_onednn, to_int8
-from openvoxel.models.loading import Loader
+from openvoxel.models.loading import Loader, release_memory
 from openvoxel.models.roles import Question
 
 _SLOT = "QUESTION_SLOT"
@@ -25,11 +25,15 @@ _PICTURE, _PADDING = -1, -2  # in place of a thread's number
 class SmolVlm:
     def __init__(self, name: str, loader: Loader, int8: bool) -> None:
         self._device = loader.device
-        self._model = loader.model(AutoModelForImageTextToText, name)
-        if int8 and has_onednn(self._model):
+        int8 = int8 and has_onednn(loader.device)
+        release_memory()
+        # As stored, so that no more than a layer is ever in float32.
+        self._model = loader.model(AutoModelForImageTextToText, name, "auto" if int8 else None)
+        if int8:
             self._model.lm_head = Int8Linear(self._model.lm_head)
             to_int8(self._model.model.vision_model.encoder)
             to_int8(self._model.model.text_model.layers)
+            self._model.float()
         self._processor = loader.processor(AutoProcessor, name, do_image_splitting=False)
         content = [{"type": "image"}, {"type": "text", "text": _SLOT}]
         chat = self._processor.apply_chat_template(
@@ -39,6 +43,7 @@ class SmolVlm:
 
     @torch.inference_mode()
     def look(self, pictures: Sequence[np.ndarray]) -> _Seen:
+        release_memory()
         inputs = self._processor(
             text=[self._before_question] * len(pictures),
             images=[[picture] for picture in pictures],
