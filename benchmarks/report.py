@@ -19,7 +19,7 @@ from openvoxel.cli.terminal import print_table, printable
 from openvoxel.errors import SetupError
 from openvoxel.evaluation.items import Scored
 from openvoxel.evaluation.trial import Outcome
-from openvoxel.scene.folder import write_atomically
+from openvoxel.scene.atomic import write_atomically
 
 MEAN, PAPERS_MEAN = "mean", "mean of the paper's scenes"
 COMMON_PROTOCOL = (

@@ -159,7 +159,7 @@ def test_the_commands(scene, id_of, cli):
     ]
     assert cli("edit undo -s scene")[1].startswith("Undone: merge")
     assert cli("edit remove 99 -s scene")[0] == 2
-    (scene.path / "corrections.json").write_text("{")
+    (scene.path / "corrections.json").write_text('{"of": "another program"}')
     status, _, error = cli("list -s scene")
     assert status == 2 and "corrections.json is damaged" in error
     with pytest.raises(SceneError, match="is damaged"):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from backends import DEVICES
 from doubles import Interrupted
+from random_voxels import random_camera, random_model
 from textured import TABLETOP, around, photo, save, write_transforms
 
 from openvoxel.capture.layouts import read_capture
@@ -21,7 +22,6 @@ from openvoxel.reconstruct.fitting.stage import TASK
 from openvoxel.reconstruct.stage import build
 from openvoxel.settings import Settings
 from openvoxel.stages import MemoryCheckpoints, Progress
-from openvoxel.synthetic.random_voxels import random_camera, random_model
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import grid_points, paths_from_cells
 from openvoxel.voxels.subdivision import subdivided

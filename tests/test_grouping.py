@@ -143,6 +143,18 @@ def test_atoms_hold_each_mask_and_its_overlaps(count, device):
     assert areas.tolist() == np.bincount(known.ravel()).tolist()
 
 
+def test_a_view_without_a_mask_does_no_harm(tabletop, capture, fused, views):
+    class BlindOnce(TrueSegmenter):
+        def prepare(self, photo, mask_size):
+            self.unsure_of = range(100) if len(self.prepared) == 2 else ()
+            return super().prepare(photo, mask_size)
+
+    groups = group(
+        fused, views, BlindOnce(tabletop, capture), GroupSettings(), Progress(), MemoryCheckpoints()
+    )
+    assert groups.count >= len(tabletop.things) and not all(mask.any() for mask in groups.view_masks.values())
+
+
 def test_a_scrap_between_two_things_does_not_tie_them_together():
     known, votes = stripes(1, 1, 2, 3, 3), Togetherness(np.array([1, 2, 3]))
     for _ in range(2):

@@ -1,23 +1,24 @@
 """A run is killed at random moments, as a real process."""
 
 import multiprocessing
+import os
 import random
 import time
 
 from doubles import Models, TrueSegmenter
 from test_scene_folder import contents
 
-from openvoxel.scene import folder, pipeline
+from openvoxel.scene import pipeline
 from openvoxel.stages import Progress
 from openvoxel.synthetic.tabletop import Tabletop
 
 
 def run(capture, scene, events):
     """Tells of each view that it segments and of each file that it has written and not yet put in place."""
-    segmenter, fsync = TrueSegmenter(Tabletop.generate(seed=1, views=6, width=240), capture), folder.os.fsync
+    segmenter, fsync = TrueSegmenter(Tabletop.generate(seed=1, views=6, width=240), capture), os.fsync
     prepare = segmenter.prepare
     segmenter.prepare = lambda *arguments: (events.send("view"), prepare(*arguments))[1]
-    folder.os.fsync = lambda file: (events.send("file"), fsync(file))[1]
+    os.fsync = lambda file: (events.send("file"), fsync(file))[1]
     pipeline.run(pipeline.Request(scene, capture=capture), Progress(), Models(segmenter))
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import openvoxel
 from openvoxel.errors import CaptureError, SetupError
-from openvoxel.scene.folder import FolderCheckpoints
+from openvoxel.scene.checkpoints import FolderCheckpoints
 from openvoxel.voxels import svraster
 
 CAPPED = """

@@ -4,8 +4,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from random_voxels import random_model
 
-from openvoxel.synthetic.random_voxels import random_model
 from openvoxel.voxels.model import VoxelSpace
 from openvoxel.voxels.octree import check_leaves, child_table, grid_points, lowest_corners, paths_from_cells
 

@@ -5,9 +5,9 @@ import threading
 import pytest
 import torch
 from backends import COMPILED, rasterizer
+from random_voxels import random_camera, random_model
 
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.synthetic.random_voxels import random_camera, random_model
 from openvoxel.voxels.model import VoxelSpace
 
 SIZE = (37, 22)  # a multiple of no packet, tile or block

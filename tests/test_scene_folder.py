@@ -158,7 +158,7 @@ def test_a_newer_format_is_refused(run, own_scene):
         run(own_scene)
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "scene_map.json"])
+@pytest.mark.parametrize("name", ["manifest.json", "scene_map.json", "corrections.json"])
 def test_other_programs_files_are_not_replaced(run, capture, tmp_path, name):
     (tmp_path / name).write_text('{"name": "mine"}')
     with pytest.raises(SceneError, match=name):

@@ -34,7 +34,8 @@ def demo(
     from openvoxel.cli import pictures
     from openvoxel.evaluation.metrics import mask_iou
     from openvoxel.export.drawing import overlay
-    from openvoxel.scene.folder import SceneFolder, write_atomically, writing
+    from openvoxel.scene.atomic import write_atomically
+    from openvoxel.scene.folder import SceneFolder, writing
     from openvoxel.scene.scene import Scene
     from openvoxel.synthetic.tabletop import Tabletop
 

@@ -46,11 +46,11 @@ def export(
         raise QueryError("--ids and --query both say what to export. Give one.")
     if query is None and (view or every):
         raise QueryError("--view and --all go with --query. Add it, or leave them out.")
-    chosen = None if ids is None else _numbers(ids)
     from openvoxel.export.outputs import Outputs
-    from openvoxel.export.selection import Selection
+    from openvoxel.export.selection import Selection, ids_in
     from openvoxel.scene.scene import Scene
 
+    chosen = None if ids is None else ids_in(ids)
     outputs = Outputs(points, mesh, labels, splat, svraster, masks, report)
     outputs.check(force=force)
     with showing_progress() as progress:
@@ -66,10 +66,3 @@ def export(
         outputs.write(opened, Selection(opened.contents, chosen, invert), progress)
     for path in outputs.named.values():
         print(printable(str(path)))
-
-
-def _numbers(ids: str) -> list[int]:
-    try:
-        return [int(word) for word in ids.replace(",", " ").split()]
-    except ValueError as error:
-        raise QueryError(f"--ids {ids} is not a list of numbers. Write it as --ids 3,12.") from error

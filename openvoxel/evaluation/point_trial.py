@@ -16,7 +16,8 @@ from openvoxel.errors import SetupError
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.models.library import ModelLibrary
 from openvoxel.scene import pipeline
-from openvoxel.scene.folder import FolderCheckpoints, SceneFolder, fingerprint
+from openvoxel.scene.checkpoints import FolderCheckpoints
+from openvoxel.scene.folder import SceneFolder, fingerprint
 from openvoxel.scene.request import Request
 from openvoxel.scene.scene import Scene
 from openvoxel.semantics.labels import Labels

@@ -13,7 +13,8 @@ from openvoxel.errors import SetupError
 from openvoxel.evaluation.items import Item, Scored, Scorer
 from openvoxel.models.library import ModelLibrary
 from openvoxel.scene import pipeline
-from openvoxel.scene.folder import Effort, FolderCheckpoints, SceneFolder, fingerprint
+from openvoxel.scene.checkpoints import FolderCheckpoints
+from openvoxel.scene.folder import Effort, SceneFolder, fingerprint
 from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.scene import Scene
 from openvoxel.settings import PromptSettings, Settings

@@ -21,7 +21,7 @@ FAINTEST = 1 / 255  # that a splat renderer draws
 
 
 def points_ply(selection: Selection) -> bytes:
-    model, rows = selection.contents.rasterizer.model, selection.solid
+    model, rows = selection.contents.stored.model, selection.solid
     return ply_bytes(coloured_points(model.world_centers()[rows], model.colours()[rows]))
 
 
@@ -45,7 +45,7 @@ def labelled_files(path: Path, selection: Selection, labels: Labels | None) -> d
             for entry in contents.scene_map.objects
             if entry.id in present
         ]
-    points = contents.rasterizer.model.world_centers()[rows]
+    points = contents.stored.model.world_centers()[rows]
     return {
         path: ply_bytes([*coloured_points(points, colours), *columns]),
         labelled_ply.legend_path(path): json.dumps(legend, indent=2, ensure_ascii=False).encode(),

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from openvoxel.errors import SetupError
-from openvoxel.scene.folder import write_atomically
+from openvoxel.scene.atomic import write_atomically
 
 MARK_WITHIN = 200  # bytes
 

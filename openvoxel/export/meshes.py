@@ -27,7 +27,7 @@ def mesh_file(selection: Selection, suffix: str, progress: Progress) -> bytes:
     mesh = surface_mesh(contents.rasterizer, contents.stored.cameras, selection.keep, progress)
     if not len(mesh.faces):
         raise SceneError("what is to be exported has too little surface for a mesh. Export it as points.")
-    colours = contents.rasterizer.model.colours()[mesh.voxels]
+    colours = contents.stored.model.colours()[mesh.voxels]
     if suffix.lower() == ".glb":
         return _glb(mesh, colours, selection)
     owners = ("int", "object_id", selection.owners[mesh.voxels])

@@ -18,6 +18,13 @@ from openvoxel.voxels.model import VoxelModel
 MIN_OPACITY = 0.2
 
 
+def ids_in(text: str) -> list[int]:
+    try:
+        return [int(word) for word in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise QueryError(f"{text!r} is not a list of numbers. Write ids as 3,12.") from error
+
+
 @dataclass(frozen=True)
 class Selection:
     contents: Contents
@@ -49,7 +56,7 @@ class Selection:
     @cached_property
     def solid(self) -> np.ndarray:
         """The rows of the voxels that are written as points."""
-        opacities = self.contents.rasterizer.model.opacities().cpu().numpy()
+        opacities = self.contents.stored.model.opacities().cpu().numpy()
         return np.flatnonzero(self.keep & (opacities >= min(MIN_OPACITY, opacities[self.keep].max())))
 
     @cached_property
@@ -72,5 +79,5 @@ class Selection:
 
     @cached_property
     def model(self) -> VoxelModel:
-        model = self.contents.stored.rasterizer.model.to("cpu")
+        model = self.contents.stored.model.to("cpu")
         return model if self.keep.all() else model.select(torch.from_numpy(self.keep))

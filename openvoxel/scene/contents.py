@@ -25,6 +25,7 @@ from openvoxel.scene.corrected_map import corrected_evidence, measured_again, wo
 from openvoxel.scene.corrections import Correction, Corrections, groups_fingerprint
 from openvoxel.scene.folder import SCENE_MAP, SceneFolder
 from openvoxel.settings import ModelSettings
+from openvoxel.voxels.model import VoxelModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +45,21 @@ class Stored:
         return [view.camera for view in self.views if not view.held_out]
 
     @cached_property
+    def model(self) -> VoxelModel:
+        return results.load_model(self.folder, self.device)
+
+    @cached_property
     def rasterizer(self) -> Rasterizer:
-        return Rasterizer(results.load_model(self.folder, self.device))
+        return Rasterizer(self.model)
 
     @cached_property
     def places(self) -> Places:
-        return Places(self.rasterizer.model)
+        return Places(self.model)
 
     @cached_property
     def groups(self) -> Groups:
         groups = results.load_groups(self.folder, masks=False)
-        self._check(groups.voxel_ids.shape == (len(self.rasterizer.model),), "groups", "voxels")
+        self._check(groups.voxel_ids.shape == (len(self.model),), "groups", "voxels")
         return groups
 
     @cached_property
@@ -110,25 +115,30 @@ class Contents:
     @cached_property
     def kept(self) -> np.ndarray:
         """[N] whether a voxel is still in the scene."""
-        return self.groups.kept if self.corrections else np.ones(len(self.stored.rasterizer.model), bool)
+        return self.groups.kept if self.corrections else np.ones(len(self.stored.model), bool)
 
     @cached_property
     def rasterizer(self) -> Rasterizer:
         """Removed voxels keep their rows, and stop no light."""
-        whole = self.stored.rasterizer
         if self.kept.all():
-            return whole
-        return Rasterizer(whole.model.cleared(torch.from_numpy(~self.kept).to(whole.device)))
+            return self.stored.rasterizer
+        return Rasterizer(self.stored.model.cleared(torch.from_numpy(~self.kept).to(self.stored.device)))
+
+    @cached_property
+    def saved_map(self) -> SceneMap | None:
+        """If it is up to date. It takes no voxels to read."""
+        return self.saved.current_map(self.folder)
 
     @cached_property
     def scene_map(self) -> SceneMap:
-        if current := self.saved.current_map(self.folder):
+        """Known to fit the groups."""
+        if current := self.saved_map:
             self.stored.check_map(current, self.groups)
             return current
         self.stored.check_map(self.stored.scene_map, self.stored.groups)
         measured = self.stored.scene_map
         if any(correction.kind != "rename" for correction in self.corrections):
-            measured = measured_again(self.stored.rasterizer.model, self.groups, self.up)
+            measured = measured_again(self.stored.model, self.groups, self.up)
         return worded(measured, self.stored.scene_map, self.groups)
 
     def entry(self, id_: int) -> SceneObject:
@@ -156,7 +166,7 @@ class Contents:
 
     @cached_property
     def shapes(self) -> Shapes:
-        model = self.rasterizer.model
+        model = self.stored.model
         return Shapes(model.world_centers(), model.world_sizes(), self.groups.voxel_rows(), self.up)
 
     @cached_property

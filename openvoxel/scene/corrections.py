@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from openvoxel.captioning.scene_map import SceneMap
 from openvoxel.errors import SceneError, first_fault
 from openvoxel.geometry.box import Point
-from openvoxel.scene.folder import SCENE_MAP, SceneFolder, SceneWriter, fingerprint, write_atomically
+from openvoxel.scene.atomic import write_atomically
+from openvoxel.scene.folder import CORRECTIONS, SCENE_MAP, SceneFolder, SceneWriter, fingerprint
 
-CORRECTIONS = "corrections.json"
 Kind = Literal["rename", "merge", "split", "remove"]
 
 
@@ -50,8 +50,8 @@ class Correction(BaseModel):
 
 class Corrections(BaseModel):
     version: Literal[1] = 1
-    groups: str = ""  # the fingerprint of the groups whose ids these use
-    corrections: list[Correction] = []
+    groups: str  # the fingerprint of the groups whose ids these use
+    corrections: list[Correction]
     # What they make of the map, which takes seconds to work out, and a fingerprint of its inputs.
     scene_map: SceneMap | None = None
     map_inputs: str = ""
@@ -92,7 +92,9 @@ def read_corrections(folder: SceneFolder) -> Corrections:
     path = folder.path / CORRECTIONS
     remedy = "Restore it, or move it away to go on without your corrections."
     try:
-        return Corrections.model_validate_json(path.read_bytes()) if path.is_file() else Corrections()
+        if not path.is_file():
+            return Corrections(groups="", corrections=[])
+        return Corrections.model_validate_json(path.read_bytes())
     except OSError as error:
         raise SceneError(f"{path} cannot be read ({error.strerror}). {remedy}") from error
     except ValidationError as error:

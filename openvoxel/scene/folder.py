@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import re
 import shutil
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import filelock
 import numpy as np
@@ -20,6 +18,8 @@ import safetensors.numpy
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from openvoxel.errors import SceneError, first_fault
+from openvoxel.scene.atomic import write_atomically
+from openvoxel.scene.checkpoints import FolderCheckpoints
 from openvoxel.scene.request import STAGES, Stage
 from openvoxel.settings import Settings
 
@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 SCENE_MAP = "scene_map.json"
 EFFORT = "effort.json"
-CHECKSUM = "crc32"
+CORRECTIONS = "corrections.json"
 
 Document = TypeVar("Document")
 _OUR_FOLDERS = re.compile(rf"(poses|labels|features|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
@@ -69,27 +69,6 @@ def fingerprint(*inputs: object) -> str:
 
 def stage_folder_name(stage: Stage, fingerprint: str) -> str:
     return f"{stage}-{fingerprint}"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    with replacing(path) as file:
-        file.write(content)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """What is written takes the file's place whole, or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 class SceneFolder:
@@ -255,8 +234,8 @@ def writing(path: Path, new_capture: Path | None = None) -> Iterator[SceneWriter
     """Lock a scene for writing. With ``new_capture``, a folder that is no scene yet becomes one."""
     if SceneFolder.exists(path) or new_capture is None:
         SceneFolder(path)
-    elif (path / SCENE_MAP).exists():
-        raise SceneError(f"{path / SCENE_MAP} exists and would be replaced. Move it, or use another folder.")
+    elif taken := [path / name for name in (SCENE_MAP, CORRECTIONS) if (path / name).exists()]:
+        raise SceneError(f"{taken[0]} exists and would be replaced. Move it, or use another folder.")
     try:
         path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path / ".openvoxel.lock", timeout=0):
@@ -275,46 +254,6 @@ def writing(path: Path, new_capture: Path | None = None) -> Iterator[SceneWriter
             f"{error.filename or path} cannot be written ({error.strerror or error}). Make room or use "
             "another folder; finished work is kept."
         ) from error
-
-
-class FolderCheckpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def exist(self) -> bool:
-        return self._folder.exists()
-
-    def load(self, name: str) -> dict[str, np.ndarray] | None:
-        """None also if it is damaged, so that it is worked out again."""
-        path = self._folder / f"{name}.safetensors"
-        try:
-            arrays = safetensors.numpy.load(path.read_bytes()) if path.is_file() else None
-        except (FileNotFoundError, KeyError, TypeError, safetensors.SafetensorError):
-            return None
-        # Poses and labels may lack a checksum.
-        stored = arrays.pop(CHECKSUM, None) if arrays else None
-        return (
-            None
-            if arrays and stored is not None and not np.array_equal(stored, _checksum(arrays))
-            else arrays
-        )
-
-    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        write_atomically(
-            self._folder / f"{name}.safetensors", pack_arrays(arrays | {CHECKSUM: _checksum(arrays)})
-        )
-
-
-def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    total = 0
-    for name in sorted(arrays):
-        array = np.ascontiguousarray(arrays[name])
-        total = zlib.crc32(array.tobytes(), zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), total))
-    return np.array([total], np.int64)
-
-
-def pack_arrays(arrays: Mapping[str, np.ndarray]) -> bytes:
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
 
 def _save(path: Path, manifest: Manifest) -> None:

@@ -16,8 +16,9 @@ from openvoxel.models.roles import TextEmbedder
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction, ups_without_cameras
 from openvoxel.retrieval.given_names import GivenNames
+from openvoxel.scene.checkpoints import FolderCheckpoints
 from openvoxel.scene.contents import Contents
-from openvoxel.scene.folder import FolderCheckpoints, SceneFolder, fingerprint, writing
+from openvoxel.scene.folder import SceneFolder, fingerprint, writing
 from openvoxel.semantics.backbone import Backbone
 from openvoxel.semantics.classes import with_rivals
 from openvoxel.semantics.cloud import Cloud

@@ -16,7 +16,8 @@ from openvoxel.capture.images import encode_image
 from openvoxel.capture.views import View
 from openvoxel.grouping.groups import Groups
 from openvoxel.scene import stored_views
-from openvoxel.scene.folder import SCENE_MAP, SceneFolder, pack_arrays
+from openvoxel.scene.checkpoints import pack_arrays
+from openvoxel.scene.folder import SCENE_MAP, SceneFolder
 from openvoxel.settings import ModelSettings
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 

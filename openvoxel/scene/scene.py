@@ -86,7 +86,7 @@ class Scene:
 
     @property
     def scene_map(self) -> SceneMap:
-        return self.contents.scene_map
+        return self.contents.saved_map or self.contents.scene_map
 
     @property
     def contents(self) -> Contents:

@@ -9,9 +9,10 @@ from typing import Any
 
 import viser
 
-from openvoxel.errors import OpenVoxelError, QueryError
+from openvoxel.errors import OpenVoxelError
 from openvoxel.export.labelled_ply import legend
 from openvoxel.export.report import card_html
+from openvoxel.export.selection import ids_in
 from openvoxel.viewer.points import CLASSES, MODES, OBJECTS, UNCERTAINTY
 from openvoxel.viewer.visit import DOWNLOADS, Visit
 
@@ -65,7 +66,7 @@ class Panel:
         tabs = gui.add_tab_group()
         with tabs.add_tab("Chosen"):
             self._cards = gui.add_html("")
-            self._ids = self._form("Ids", "Choose", lambda text: self._go_to(_numbers(text)))
+            self._ids = self._form("Ids", "Choose", lambda text: self._go_to(ids_in(text)))
             self._form(
                 "New name", "Rename", lambda name: self._say(scene.rename(visit.the_one_chosen(), name))
             )
@@ -185,10 +186,3 @@ def _block(html: str) -> str:
     return (
         html and f'<div style="padding: .3em .75em; font-size: .85em; overflow-wrap: anywhere">{html}</div>'
     )
-
-
-def _numbers(text: str) -> list[int]:
-    try:
-        return [int(word) for word in text.replace(",", " ").split()]
-    except ValueError as error:
-        raise QueryError("ids are numbers, as in 3, 12.") from error

@@ -35,7 +35,7 @@ class Points:
     def of(cls, scene: Scene, limit: int) -> Points:
         """Past ``limit``, one voxel stands for all those in a larger cell."""
         contents = scene.contents
-        model, rows = contents.rasterizer.model, Selection(contents).solid
+        model, rows = contents.stored.model, Selection(contents).solid
         paths, levels = model.paths.cpu().numpy(), model.levels.cpu().numpy()
         finest = int(levels.max())
         while len(rows) > limit and finest > 1:
@@ -45,16 +45,16 @@ class Points:
 
     @cached_property
     def centers(self) -> np.ndarray:
-        return self.contents.rasterizer.model.world_centers()[self.rows]
+        return self.contents.stored.model.world_centers()[self.rows]
 
     def size_at(self, level: int) -> float:
-        space = self.contents.rasterizer.model.space
+        space = self.contents.stored.model.space
         return space.extent * space.world_from_scene.scale / 2**level
 
     def colours(self, mode: str) -> np.ndarray:
         """[P, 3] uint8."""
         if mode == COLOUR:
-            own = self.contents.rasterizer.model.colours()[self.rows]
+            own = self.contents.stored.model.colours()[self.rows]
             return self._shaded(own * 1.8) if self.scene.settings.build.depth_only else own
         if mode == OBJECTS:
             return id_colours(self.contents.groups.voxel_ids)[self.rows]
