@@ -1,4 +1,4 @@
-"""SAM 2's mask decoder with its products in another order: the same masks for a third of the work.
+"""SAM 2's mask decoder with its products in another order: the same masks in half the time.
 
 A prompt has about 8 tokens and a photo 4,096. The stock decoder projects the photo's in each attention. Here
 the projections are folded into the prompt's, and what no prompt changes is worked out once a photo.
