@@ -63,8 +63,8 @@ class Int8Linear(nn.Module):
             (balanced / self._scales[:, None]).round().to(torch.int8), None
         )
         self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        self._column_steps = weight.abs().amax(dim=0).clamp(min=1e-8)[:, None] / 127
-        self._columns = (weight.T / self._column_steps).round().to(torch.int8).contiguous()
+        # In 8 bits too they would save 0.7 GB, but their error is multiplied by the largest inputs.
+        self._columns = weight.T.contiguous().bfloat16()
         self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.float().clone()
         self._outliers = max(1, round(OUTLIER_SHARE * weight.shape[1]))
 
@@ -92,6 +92,4 @@ class Int8Linear(nn.Module):
             "",
         )
         outputs = torch.addcmul(self._bias, products, steps, out=products)
-        return outputs.addmm_(rows[:, outliers], self._columns[outliers] * self._column_steps[outliers]).view(
-            *inputs.shape[:-1], -1
-        )
+        return outputs.addmm_(rows[:, outliers], self._columns[outliers].float()).view(*inputs.shape[:-1], -1)
