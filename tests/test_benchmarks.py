@@ -72,6 +72,7 @@ def test_lerf_ovs(bench, tabletop, tmp_path):
             root / f"label/{scene.name}/frame_00083.json", (240, 180), [(text, mug) for text in texts]
         )
     (root / "teatime/images/frame_00002.jpg").rename(tmp_path / "away.jpg")
+    (root / "teatime/images/frame_00002.jpg").write_bytes(b"no photo")
 
     status, out, err, record = bench(lerf_ovs, tabletop, scenes)
     found, row = ious(record, "ramen")["blue", "frame_00083"], record["measured"]["mIoU, with occlusion"]
@@ -92,7 +93,7 @@ def test_lerf_ovs(bench, tabletop, tmp_path):
         0,
     ] and HOSTILE in sheet.text
 
-    (tmp_path / "away.jpg").rename(root / "teatime/images/frame_00002.jpg")
+    (tmp_path / "away.jpg").replace(root / "teatime/images/frame_00002.jpg")
     status, _, err, again = bench(lerf_ovs, tabletop, scenes)
     assert status == 0 and again["scenes"]["ramen"] == ramen
     assert err.count("is up to date") == 9 and again["measured"]["mIoU, with occlusion"]["teatime"] == found

@@ -70,6 +70,6 @@ class Evidence:
     texts: np.ndarray  # [O, 3, E] of the description, the category and the caption
 
     def __post_init__(self) -> None:
-        shapes_fit = self.pictures.ndim == 2 and self.texts.shape[:-1] == (len(self.pictures), 3)
+        shapes_fit = (self.pictures.ndim, self.texts.ndim) == (2, 3) and len(self.texts) == len(self.pictures)
         if not (shapes_fit and np.isfinite(self.pictures).all() and np.isfinite(self.texts).all()):
             raise ValueError("the embeddings are not finite, or do not fit each other")
