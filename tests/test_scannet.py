@@ -40,7 +40,7 @@ class WallsFloorsAndTables(ColourAndFacingEmbedder):
 
 
 class ScanNetModels(Models):
-    def image_embedder(self, name):
+    def image_embedder(self, name, int8=False):
         return WallsFloorsAndTables()
 
     text_embedder = region_embedder = image_embedder

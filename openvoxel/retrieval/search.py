@@ -188,8 +188,8 @@ class Search:
 
     def _as_one(self, plan: Plan) -> str:
         """A crop shows one thing, so "chairs" fits only those that happen to show a second."""
-        forms = [plan.phrase, *english.singulars(plan.phrase)]
-        if not plan.every or len(forms) == 1:
+        forms = [plan.phrase, *english.singulars(plan.phrase.lower())]
+        if len(forms) == 1 or (not plan.every and self._matcher.candidates(plan.phrase)[0].passes):
             return plan.phrase
         self._matcher.prepare(forms)
         return max(forms, key=lambda form: self._matcher.scores(form).max())
