@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from openvoxel.capture.landmarks import agreeing_matches
+from openvoxel.capture.nerfstudio import OPENGL_FROM_OPENCV as _FLIP
 from openvoxel.capture.views import View
 from openvoxel.geometry.camera import Camera
 
-_FLIP = np.diag([1.0, -1.0, -1.0, 1.0])
 _NEGATE = "negate the y and z columns of each pose (OpenCV's axes for OpenGL's, or the reverse)"
 _INVERT = "invert each pose (camera to world for world to camera)"
 # By the remedy. An inverted pose is mended differently in a file of OpenGL's axes than in one of OpenCV's.
