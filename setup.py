@@ -8,12 +8,11 @@ from pybind11.setup_helpers import Pybind11Extension, build_ext
 from setuptools import setup
 
 
-def kernels(instruction_set: str, flags: list[str]) -> Pybind11Extension:
-    name = f"_cpu_{instruction_set}"
+def extension(package: str, name: str, source: str, flags: list[str]) -> Pybind11Extension:
     optimise = [] if sys.platform == "win32" else ["-O3", "-fno-math-errno", "-pthread"]
     return Pybind11Extension(
-        f"openvoxel.raster.{name}",
-        ["cuda/host/module.cpp"],
+        f"openvoxel.{package}.{name}",
+        [f"cuda/host/{source}"],
         include_dirs=["cuda/kernels"],
         depends=sorted(path.as_posix() for path in Path("cuda").glob("*/*.h")),
         define_macros=[("OV_MODULE", name)],
@@ -22,8 +21,11 @@ def kernels(instruction_set: str, flags: list[str]) -> Pybind11Extension:
     )
 
 
-extensions = [kernels("baseline", [])]
+extensions = [extension("raster", "_cpu_baseline", "module.cpp", [])]
 if platform.machine() == "x86_64":
-    extensions.append(kernels("avx2", ["-mavx2", "-mfma"]))
+    extensions.append(extension("raster", "_cpu_avx2", "module.cpp", ["-mavx2", "-mfma"]))
+if platform.machine() in ("x86_64", "AMD64"):
+    avx2 = "/arch:AVX2" if sys.platform == "win32" else "-mavx2"
+    extensions.append(extension("models", "_rounding", "rounding.cpp", [avx2]))
 
 setup(ext_modules=extensions, cmdclass={"build_ext": build_ext})

@@ -43,9 +43,8 @@ class TrueMasks:
         ids = [self.ids[pixel] for pixel in pixels]
         return [[Proposal(self.ids == id_, 0.1 if id_ in self.unsure_of else 0.99, 0.99)] for id_ in ids]
 
-    def enclose(self, box):
-        x, y = box.sum(axis=0) // 2
-        return self.propose([(x, y)])[0][0]
+    def enclose(self, boxes):
+        return [proposal for [proposal] in self.propose(boxes.sum(axis=1) // 2)]
 
     def refine(self, inside, outside, hint):
         assert all(hint[y, x] == 20 for x, y in inside) and all(hint[y, x] == -20 for x, y in outside)

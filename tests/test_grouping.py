@@ -218,9 +218,9 @@ class Toy:
         part[10 : 10 + self.side, 10 : 10 + self.side] = True
         return [Proposal(part, 0.9, 0.95), Proposal(self.hunch, 0.1, 0.5)]
 
-    def enclose(self, box):
-        self.boxes.append(box.tolist())
-        return self.boxed
+    def enclose(self, boxes):
+        self.boxes += boxes.tolist()
+        return [self.boxed] * len(boxes)
 
 
 def test_a_hunch_is_kept_only_if_its_box_shows_one_thing_of_many_parts():
@@ -231,7 +231,7 @@ def test_a_hunch_is_kept_only_if_its_box_shows_one_thing_of_many_parts():
 
     def found(toy):
         hunches, nested = Hunches(toy), toy.nested()
-        return [len(hunches.confirmed(nested, nested[:1])) for _ in range(2)]
+        return [*map(len, hunches.confirmed([nested] * 2, [nested[:1]] * 2))]
 
     assert found(toy := Toy(specked, Proposal(square, 0.97, 0.95))) == [1, 1]
     assert toy.boxes == [[[10, 10], [39, 39]]]

@@ -1,6 +1,5 @@
 """The adapters against transformers' own ways of calling the models, and the whole program on real models."""
 
-import copy
 import json
 import os
 import shutil
@@ -12,16 +11,26 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoModel, AutoProcessor
+from transformers import (
+    AutoModel,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+    SiglipConfig,
+    SiglipModel,
+)
 
 import openvoxel
 from openvoxel.errors import SetupError
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.evaluation.metrics import mask_iou
-from openvoxel.models import loading
+from openvoxel.models import loading, text_towers
+from openvoxel.models.embedders import _AnyEncoder, unit_rows
 from openvoxel.models.library import ModelLibrary
+from openvoxel.models.model_files import ModelFiles
 from openvoxel.models.roles import Question
 from openvoxel.models.sam import Sam
+from openvoxel.models.text_towers import Bert
 from openvoxel.settings import ModelSettings
 from openvoxel.stages import Progress
 from openvoxel.synthetic.room import Room
@@ -59,18 +68,20 @@ def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, m
     for truth, nested in zip((ball, apple), prepared.propose(middles), strict=True):
         assert max(mask_iou(proposal.mask, truth) for proposal in nested) > 85
     corners = np.argwhere(ball)[:, ::-1]
-    assert mask_iou(prepared.enclose(np.array([corners.min(axis=0), corners.max(axis=0)])).mask, ball) > 85
+    [boxed] = prepared.enclose(np.array([[corners.min(axis=0), corners.max(axis=0)]]))
+    assert mask_iou(boxed.mask, ball) > 85
     piece = ball & (np.arange(240)[:, None] < middles[0, 1] + 15)
     assert mask_iou(prepared.refine(middles[:1], middles[1:], 20.0 * piece - 20.0 * apple), ball) > 75
 
 
-def test_the_folded_decoder_gives_the_masks_of_transformers_own(things):
+def test_our_encoder_and_decoder_give_the_masks_of_transformers_own(things):
     loader = loading.Loader(torch.device("cpu"), Progress())
-    ours = Sam(NAMES.segmenter, loader).prepare(things[0], (320, 240))
-    stock = copy.copy(ours)
-    stock._folded = None
-    points, box = np.random.default_rng(0).uniform(0, 240, (5, 2)), np.array([[100, 60], [180, 140]])
-    got, wanted = ([*chain(*photo.propose(points)), photo.enclose(box)] for photo in (ours, stock))
+    photos = [
+        Sam(NAMES.segmenter, loader, stock=flag).prepare(things[0], (320, 240)) for flag in (False, True)
+    ]
+    points = np.random.default_rng(0).uniform(0, 240, (5, 2))
+    boxes = np.array([[[100, 60], [180, 140]], [[20, 100], [90, 200]], [[200, 90], [260, 150]]])
+    got, wanted = ([*chain(*photo.propose(points)), *photo.enclose(boxes)] for photo in photos)
     for own, other in zip(got, wanted, strict=True):
         assert (own.mask != other.mask).sum() <= 2 and own.score == pytest.approx(other.score, abs=1e-4)
 
@@ -92,6 +103,7 @@ def test_smolvlm_says_what_generate_would_whatever_the_batch(things, monkeypatch
         Question("What colour does this thing have?", "Its colour is"),
     ]
     describer = library(monkeypatch).describer(NAMES.describer)
+    stock = AutoModelForImageTextToText.from_pretrained(NAMES.describer, dtype=torch.float32)
     seen = describer.look(pictures)
     assert [len(replies) for replies in seen.ask([[], questions], 3)] == [0, 2]
     asked = [(pictures[0], questions[0]), (pictures[0], questions[1]), (pictures[1], questions[1])]
@@ -102,9 +114,7 @@ def test_smolvlm_says_what_generate_would_whatever_the_batch(things, monkeypatch
             f"{describer._processor.apply_chat_template(chat, add_generation_prompt=True)} {question.opening}"
         )
         inputs = describer._processor(text=prompt, images=[Image.fromarray(picture)], return_tensors="pt")
-        tokens = describer._model.generate(**inputs, max_new_tokens=5, do_sample=False)[
-            0, inputs.input_ids.shape[1] :
-        ]
+        tokens = stock.generate(**inputs, max_new_tokens=5, do_sample=False)[0, inputs.input_ids.shape[1] :]
         assert (
             reply
             and reply == describer._processor.decode(tokens, skip_special_tokens=True).split(".")[0].strip()
@@ -137,10 +147,40 @@ def test_sentence_embeddings_ignore_padding_and_know_synonyms(monkeypatch):
     assert sofa @ couch > sofa @ other + 0.3
 
 
+ODD_TEXTS = ["Café  crème", "the <eos> and [SEP] [PAD]", "杯子 ☕", " a\tb ", "a word " * 400]
+
+
+def test_our_bert_gives_what_transformers_own_does():
+    loader = loading.Loader(torch.device("cpu"), Progress())
+    ours, stock = Bert(ModelFiles(NAMES.text_embedder, loader)), _AnyEncoder(NAMES.text_embedder, loader)
+    with torch.inference_mode():
+        torch.testing.assert_close(ours(ODD_TEXTS), stock(ODD_TEXTS), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tmp_path, onednn):
+    if not onednn:
+        monkeypatch.setattr(text_towers, "has_onednn", lambda device: False)
+    tokenizer = AutoTokenizer.from_pretrained(NAMES.image_embedder)
+    tower = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    model = SiglipModel(SiglipConfig(text_config=tower | {"vocab_size": len(tokenizer)}, vision_config=tower))
+    model.save_pretrained(tmp_path, max_shard_size="1MB")
+    tokenizer.save_pretrained(tmp_path)
+    options = {"padding": "max_length", "max_length": 64, "truncation": True, "split_special_tokens": True}
+    tokens = tokenizer([text.lower() for text in ODD_TEXTS], return_tensors="pt", **options).input_ids
+    with torch.inference_mode():
+        wanted = unit_rows([model.text_model(tokens).pooler_output])
+    got = library(monkeypatch).image_embedder(str(tmp_path)).embed_texts(ODD_TEXTS)
+    np.testing.assert_allclose(got, wanted, atol=1e-5)
+
+
 def test_a_folder_without_a_model_or_with_the_wrong_one_is_named(monkeypatch, tmp_path):
     for name in (str(tmp_path), NAMES.text_embedder):
         with pytest.raises(SetupError, match=name):
             library(monkeypatch).image_embedder(name).embed_images([np.zeros((8, 8, 3), np.uint8)])
+        with pytest.raises(SetupError, match=name):
+            library(monkeypatch).image_embedder(name).embed_texts(["a ball"])
 
 
 def test_from_a_capture_to_answers(tmp_path):
@@ -166,10 +206,13 @@ def test_from_a_capture_to_answers(tmp_path):
     for wording in ("TABLE", "Tables?", "  the table. ", "\uff54\uff41\uff42\uff4c\uff45"):
         assert scene.query(wording).ids[:1] == table.ids[:1], wording
     offline = subprocess.run(
-        [sys.executable, "-m", "openvoxel", "query", "table", "-s", scene.path],
+        [sys.executable, "-X", "importtime", "-m", "openvoxel", "query", "table", "-s", scene.path],
         env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
     )
     assert offline.returncode == 0
+    assert " torch\n" in offline.stderr and " transformers\n" not in offline.stderr
     labels = scene.label(["wall", "floor", "table", "chair", "fruit"])
     assert (labels.labels[np.abs(labels.points[:, 2] - 0.72) < 0.005] == 2).mean() > 0.9
 

@@ -5,12 +5,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <future>
-#include <vector>
 
-#if defined(__linux__)
-#include <dlfcn.h>
-#endif
+#include "threads.h"
 
 #if defined(__GNUC__)
 #define OV_MEMBER inline __attribute__((always_inline))
@@ -68,20 +64,6 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "gradient.h"
 
 constexpr int kTile = 32;
-
-template <class Work>
-void on_threads(int threads, Work& work) {
-#if defined(__linux__)
-  // torch's OpenMP workers spin for milliseconds after each operation, and would fight new threads for cores.
-  using Parallel = void (*)(void (*)(void*), void*, unsigned, unsigned);
-  static const auto torchs_pool = reinterpret_cast<Parallel>(dlsym(RTLD_DEFAULT, "GOMP_parallel"));
-  if (torchs_pool) return torchs_pool([](void* at) { (*static_cast<Work*>(at))(); }, &work, threads, 0);
-#endif
-  std::vector<std::future<void>> helpers;
-  for (int i = 1; i < threads; ++i) helpers.push_back(std::async(std::launch::async, work));
-  work();
-  for (auto& helper : helpers) helper.get();
-}
 
 template <class Job, void (*kernel)(const Job&, int, int)>
 void run_tile(const Job& job, int left, int top) {

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 from pydantic import TypeAdapter
 
@@ -17,6 +18,7 @@ from openvoxel.captioning.wording import UNNAMED_PART, Wording, describe
 from openvoxel.capture.views import View
 from openvoxel.grouping.groups import Groups
 from openvoxel.models.roles import Describer, ImageEmbedder, TextEmbedder
+from openvoxel.models.streams import side_by_side
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction
 from openvoxel.settings import CaptionSettings
@@ -78,7 +80,7 @@ def caption(
             cutouts = sightings.cutouts({id_: best_views[id_] for id_ in batch})
             saved = checkpoints.load(f"from-{batch[0]}")
             if saved is None:
-                embeddings = _embedded(list(cutouts.values()), models.image_embedder)
+                embeddings = _embedded(list(cutouts.values()), models.image_embedder, rasterizer.device)
                 written = _WORDINGS.dump_json(write(cutouts, embeddings))
                 saved = {"wordings": np.frombuffer(written, np.uint8), "pictures": embeddings}
                 checkpoints.save(f"from-{batch[0]}", saved)
@@ -98,9 +100,11 @@ def caption(
     return entries.scene_map(wordings, names, add_placement=add_placement), evidence, thumbnails
 
 
-def _embedded(cutouts: list[list[Cutout]], embedder: ImageEmbedder) -> np.ndarray:
-    crops = [[crop for cutout in views for crop in cutout.evidence()] for views in cutouts]
-    embeddings = np.array([embedder.embed_images(pictures).mean(axis=0) for pictures in crops])
+def _embedded(cutouts: list[list[Cutout]], embedder: ImageEmbedder, device: torch.device) -> np.ndarray:
+    def mean(views: list[Cutout]) -> np.ndarray:
+        return embedder.embed_images([crop for cutout in views for crop in cutout.evidence()]).mean(axis=0)
+
+    embeddings = np.array(side_by_side(mean, cutouts, device))
     return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
 

@@ -42,27 +42,40 @@ class Hunches:
 
     def __init__(self, photo: SegmentedPhoto, bar: Bar = FOR_OBJECTS) -> None:
         self._photo, self._bar = photo, bar
-        self._tried: list[tuple[np.ndarray, Proposal]] = []
+        self._boxes: list[np.ndarray] = []
+        self._wholes: list[Proposal] = []
 
-    def confirmed(self, nested: list[Proposal], sure: list[Proposal]) -> list[Proposal]:
-        """The whole that one point's ``nested`` masks hint at, if there is one."""
+    def confirmed(self, nested: list[list[Proposal]], sure: list[list[Proposal]]) -> list[list[Proposal]]:
+        """For each point, the whole that its ``nested`` masks hint at, if there is one."""
+        hunches = [self._hunch(*masks) for masks in zip(nested, sure, strict=True)]
+        rows = {point: self._row(_box(hunch)) for point, hunch in enumerate(hunches) if hunch is not None}
+        if untried := self._boxes[len(self._wholes) :]:
+            self._wholes += self._photo.enclose(np.array(untried))
+        return [
+            [] if hunch is None else self._if_it_holds(self._wholes[rows[point]], hunch)
+            for point, hunch in enumerate(hunches)
+        ]
+
+    def _hunch(self, nested: list[Proposal], sure: list[Proposal]) -> np.ndarray | None:
+        if not nested:
+            return None
         hunch = max((proposal.mask for proposal in nested), key=np.count_nonzero)
-        largest_sure = max((np.count_nonzero(proposal.mask) for proposal in sure), default=0)
-        if not self._bar.growth * largest_sure < np.count_nonzero(hunch) <= MAX_AREA * hunch.size:
-            return []
-        whole = self._enclosed(_box(hunch))
+        least = self._bar.growth * max((np.count_nonzero(proposal.mask) for proposal in sure), default=0)
+        return hunch if least < np.count_nonzero(hunch) <= MAX_AREA * hunch.size else None
+
+    def _row(self, box: np.ndarray) -> int:
+        for row, tried in enumerate(self._boxes):
+            if (np.abs(tried - box) <= SAME_BOX * (box[1] - box[0])).all():
+                return row
+        self._boxes.append(box)
+        return len(self._boxes) - 1
+
+    def _if_it_holds(self, whole: Proposal, hunch: np.ndarray) -> list[Proposal]:
         agrees = np.count_nonzero(whole.mask & hunch) >= self._bar.iou * np.count_nonzero(whole.mask | hunch)
         if not agrees or whole.score < self._bar.score or whole.stability < self._bar.stability:
             return []
         areas = _pieces(whole.mask)[:, 4]
         return [whole] if areas.max() >= MIN_CONNECTED * areas.sum() else []
-
-    def _enclosed(self, box: np.ndarray) -> Proposal:
-        for tried, whole in self._tried:
-            if (np.abs(tried - box) <= SAME_BOX * (box[1] - box[0])).all():
-                return whole
-        self._tried.append((box, self._photo.enclose(box)))
-        return self._tried[-1][1]
 
 
 def _pieces(mask: np.ndarray) -> np.ndarray:

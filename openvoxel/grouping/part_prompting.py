@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 import cv2
 import numpy as np
 
 from openvoxel.grouping.hunches import FOR_PARTS, Hunches
 from openvoxel.grouping.parts import MAX_SHARE
-from openvoxel.grouping.prompting import interior_distance
+from openvoxel.grouping.prompting import PROMPTS_A_ROUND, interior_distance
 from openvoxel.models.roles import Proposal, SegmentedPhoto
 
 MIN_SCORE = 0.6
@@ -24,21 +26,35 @@ def prompt_for_parts(
     chances = _chances(pixels, labels)
     random, hunches = np.random.default_rng(seed), Hunches(photo, FOR_PARTS)
     found: list[Proposal] = []
-    for _ in range(count):
+    rooms = MAX_SHARE * np.bincount(labels.ravel())
+    for spent in range(0, count, PROMPTS_A_ROUND):
         totals = chances.ravel().cumsum()
         if totals[-1] <= 0:
             break
-        y, x = np.unravel_index(np.searchsorted(totals, random.uniform(0, totals[-1]), "right"), labels.shape)
-        [nested] = photo.propose(np.array([[x, y]]))
-        sure = [p for p in nested if p.score >= MIN_SCORE and p.stability >= MIN_STABILITY and p.mask.any()]
-        found += sure
+        # One from each equal share of the chances, or a round would ask about one place twice.
+        size = min(PROMPTS_A_ROUND, count - spent)
+        drawn = np.searchsorted(totals, (np.arange(size) + random.random(size)) / size * totals[-1], "right")
+        y, x = np.unravel_index(drawn, labels.shape)
+        offered = photo.propose(np.stack([x, y], axis=1))
+        sure = [[proposal for proposal in nested if _is_sure(proposal)] for nested in offered]
         # A part of several colours, such as a decorated lid, is to SAM 2 only a hunch.
-        room = MAX_SHARE * np.count_nonzero(labels == labels[y, x])
-        if small := [proposal for proposal in nested if np.count_nonzero(proposal.mask) <= room]:
-            found += hunches.confirmed(small, [p for p in sure if np.count_nonzero(p.mask) <= room])
-        chances[min((proposal.mask for proposal in nested), key=np.count_nonzero)] = 0
+        wholes = hunches.confirmed(*(_within(masks, rooms[labels[y, x]]) for masks in (offered, sure)))
+        found += chain(*sure, *wholes)
+        for nested in offered:
+            chances[min((proposal.mask for proposal in nested), key=np.count_nonzero)] = 0
         chances[y, x] = 0
     return found
+
+
+def _is_sure(proposal: Proposal) -> bool:
+    return proposal.score >= MIN_SCORE and proposal.stability >= MIN_STABILITY and bool(proposal.mask.any())
+
+
+def _within(by_point: list[list[Proposal]], rooms: np.ndarray) -> list[list[Proposal]]:
+    return [
+        [proposal for proposal in own if np.count_nonzero(proposal.mask) <= room]
+        for own, room in zip(by_point, rooms, strict=True)
+    ]
 
 
 def _chances(pixels: np.ndarray, labels: np.ndarray) -> np.ndarray:

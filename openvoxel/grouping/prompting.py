@@ -48,9 +48,10 @@ def prompt_adaptively(
         points = _peaks(priority, radius, done, min(PROMPTS_A_ROUND, settings.max_prompts - spent))
         if not len(points):
             break
-        for nested in photo.propose(points):
-            good = _acceptable(nested, settings)
-            good += _acceptable(hunches.confirmed(nested, good), settings)
+        offered = photo.propose(points)
+        sure = [_acceptable(nested, settings) for nested in offered]
+        for own, whole in zip(sure, hunches.confirmed(offered, sure), strict=True):
+            good = own + _acceptable(whole, settings)
             kept += good
             if good:
                 mask = max(good, key=lambda proposal: proposal.score).mask
@@ -99,12 +100,13 @@ def _acceptable(nested: list[Proposal], settings: GroupSettings) -> list[Proposa
 
 
 def _without_repeats(proposals: list[Proposal]) -> list[Proposal]:
-    kept: list[tuple[Proposal, np.ndarray]] = []
+    kept: list[tuple[Proposal, np.ndarray, int]] = []
     for proposal in sorted(proposals, key=lambda proposal: -proposal.score):
-        bits = np.packbits(proposal.mask)
+        bits, area = np.packbits(proposal.mask), int(np.count_nonzero(proposal.mask))
         if all(
             np.bitwise_count(bits & other).sum() < SAME_MASK_IOU * np.bitwise_count(bits | other).sum()
-            for _, other in kept
+            for _, other, its_area in kept
+            if min(area, its_area) >= SAME_MASK_IOU * max(area, its_area)
         ):
-            kept.append((proposal, bits))
-    return [proposal for proposal, _ in kept]
+            kept.append((proposal, bits, area))
+    return [proposal for proposal, *_ in kept]

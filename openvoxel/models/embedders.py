@@ -1,25 +1,23 @@
-"""SigLIP for pictures against texts, DINOv2 for patches, and a sentence embedder for text against text."""
+"""SigLIP for pictures against texts, DINOv2 for patches, and a sentence embedder for text against text.
+
+transformers is imported late, since a query needs none of it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import (
-    AutoImageProcessor,
-    AutoModel,
-    AutoTokenizer,
-    Dinov2Model,
-    SiglipTextModel,
-    SiglipVisionModel,
-)
 
-from openvoxel.models.layers import has_onednn, to_int8, to_onednn
+from openvoxel.models.layers import has_onednn, to_int8_vision, unmap
 from openvoxel.models.loading import Loader
+from openvoxel.models.model_files import ModelFiles
+from openvoxel.models.text_towers import Bert, SiglipText
 
 BATCH = 8
 
@@ -33,27 +31,26 @@ class Siglip:
 
     def __init__(self, name: str, loader: Loader, int8: bool = False) -> None:
         self._name, self._loader, self._int8 = name, loader, int8
+        self._loading = Lock()
 
     @cached_property
     def _vision(self) -> tuple[Any, Any]:
+        from transformers import AutoImageProcessor, SiglipVisionModel
+
         model = self._loader.model(SiglipVisionModel, self._name)
         if self._int8 and has_onednn(model.device):
-            to_int8(model.encoder)
-            # The weights that are left would keep the whole file mapped.
-            for weight in model.parameters():
-                weight.data = weight.data.clone()
+            to_int8_vision(model)
+            unmap(model)
         return model, self._loader.processor(AutoImageProcessor, self._name)
 
     @cached_property
-    def _text(self) -> tuple[Any, Any]:
-        model = self._loader.model(SiglipTextModel, self._name, torch.float32)
-        if has_onednn(model.device):
-            (to_int8 if self._int8 else to_onednn)(model.encoder)
-        return model, self._loader.processor(AutoTokenizer, self._name)
+    def _text(self) -> SiglipText:
+        return SiglipText(ModelFiles(self._name, self._loader), self._int8)
 
     @torch.inference_mode()
     def embed_images(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        model, processor = self._vision
+        with self._loading:
+            model, processor = self._vision
         pixels = processor(
             images=list(pictures), input_data_format="channels_last", return_tensors="pt"
         ).pixel_values
@@ -77,23 +74,14 @@ class Siglip:
         # Attention over a single token is its value alone.
         return unit_rows([model.head(means[:, None])])
 
-    @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        model, tokenizer = self._text
-        # SigLIP was trained on lower case padded to full length, and reads the result off the last position.
-        tokens = tokenizer(
-            [text.lower() for text in texts],
-            padding="max_length",
-            max_length=model.config.max_position_embeddings,
-            truncation=True,
-            split_special_tokens=True,
-            return_tensors="pt",
-        ).input_ids
-        return unit_rows([model(part.to(model.device)).pooler_output for part in tokens.split(BATCH)])
+        return _in_batches(self._text, texts)
 
 
 class Dino:
     def __init__(self, name: str, loader: Loader) -> None:
+        from transformers import AutoImageProcessor, Dinov2Model
+
         self._model = loader.model(Dinov2Model, name)
         self._processor = loader.processor(AutoImageProcessor, name)
 
@@ -112,23 +100,28 @@ class SentenceEmbedder:
         self._name, self._loader = name, loader
 
     @cached_property
-    def _model(self) -> Any:
-        return self._loader.model(AutoModel, self._name, torch.float32)
+    def _sums(self) -> Callable[[Sequence[str]], Tensor]:
+        files = ModelFiles(self._name, self._loader)
+        return Bert(files) if Bert.reads(files) else _AnyEncoder(self._name, self._loader)
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return self._loader.processor(AutoTokenizer, self._name)
-
-    @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        sums = []
-        for start in range(0, len(texts), BATCH):
-            batch = list(texts[start : start + BATCH])
-            inputs = self._tokenizer(
-                batch, padding=True, truncation=True, split_special_tokens=True, return_tensors="pt"
-            )
-            inputs = inputs.to(self._model.device)
-            sums.append(
-                (self._model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(dim=1)
-            )
-        return unit_rows(sums)
+        return _in_batches(self._sums, texts)
+
+
+class _AnyEncoder:
+    def __init__(self, name: str, loader: Loader) -> None:
+        from transformers import AutoModel, AutoTokenizer
+
+        self._model = loader.model(AutoModel, name, torch.float32)
+        self._tokenizer = loader.processor(AutoTokenizer, name)
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        inputs = self._tokenizer(
+            list(texts), padding=True, truncation=True, split_special_tokens=True, return_tensors="pt"
+        ).to(self._model.device)
+        return (self._model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(dim=1)
+
+
+@torch.inference_mode()
+def _in_batches(embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str]) -> np.ndarray:
+    return unit_rows([embed(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)])

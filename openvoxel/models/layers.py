@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import GELUTanh
 
 from openvoxel.models import loading
 
@@ -15,7 +15,6 @@ WEIGHT_LIMIT = 63
 # A few channels of a transformer's activations dwarf the rest, and would take all of the 8 bits.
 # So many stay floats.
 OUTLIER_SHARE = 1 / 48
-USUAL_ROWS = 128
 
 
 def has_onednn(device: torch.device) -> bool:
@@ -26,9 +25,11 @@ def has_onednn(device: torch.device) -> bool:
 
 
 def to_int8(module: nn.Module) -> None:
+    from transformers.activations import GELUTanh
+
     for name, child in module.named_children():
         if isinstance(child, nn.Linear):
-            setattr(module, name, Int8Linear(child))
+            setattr(module, name, Int8Linear(child.weight, child.bias))
         elif isinstance(child, GELUTanh):
             # The exact curve takes a quarter of the time of this approximation, and is within the rounding.
             setattr(module, name, nn.GELU())
@@ -36,48 +37,54 @@ def to_int8(module: nn.Module) -> None:
             to_int8(child)
 
 
-def to_onednn(module: nn.Module) -> None:
+def to_int8_vision(model: Any) -> None:
+    """For SigLIP's vision tower and those made after it."""
+    to_int8(model.encoder)
+    # The patches come out transposed, and every sum and norm after them would stride.
+    model.embeddings.register_forward_hook(lambda _module, _inputs, patches: patches.contiguous())
+
+
+def unmap(model: nn.Module) -> None:
+    """The weights that 8-bit layers leave would keep the whole file in memory."""
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
+
+
+def by_onednn(inputs: Tensor, weight: Tensor, bias: Tensor, tanh_gelu: bool) -> Tensor:
     """The same float32 results. On a hundred rows, torch's usual library is a third slower."""
-    for layer in module.modules():
-        if isinstance(layer, nn.Linear):
-            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), USUAL_ROWS)
-            layer.forward = partial(_by_onednn, packed, layer.bias)  # type: ignore[method-assign]
-
-
-def _by_onednn(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    activation, variant = ("gelu", "tanh") if tanh_gelu else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, activation, [], variant)
 
 
 class Int8Linear(nn.Module):
     """Twice as fast a product. Each row of the weights and of the input has its own scale."""
 
     @torch.no_grad()
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        weight = linear.weight.float()
+        self._rounded = import_module("openvoxel.models._rounding").rounded
+        balanced = weight.to(torch.float32, copy=True)
         # Columns of like size lose least. What they give up, the input takes on.
-        self._balance = weight.square().mean(dim=0).sqrt().clamp(min=1e-8)
-        balanced = weight / self._balance
-        self._scales = balanced.abs().amax(dim=1).clamp(min=1e-8) / WEIGHT_LIMIT
-        self._packed = torch.ops.onednn.qlinear_prepack(
-            (balanced / self._scales[:, None]).round().to(torch.int8), None
+        balance = balanced.square().mean(dim=0).sqrt().clamp(min=1e-8)
+        balanced /= balance
+        self._scales = (
+            torch.maximum(balanced.amax(dim=1), -balanced.amin(dim=1)).clamp(min=1e-8) / WEIGHT_LIMIT
         )
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        # In 8 bits too they would save 0.7 GB, but their error is multiplied by the largest inputs.
-        self._columns = weight.T.contiguous().bfloat16()
-        self._bias = torch.zeros(len(weight)) if linear.bias is None else linear.bias.float().clone()
+        self._packed = torch.ops.onednn.qlinear_prepack(
+            balanced.div_(self._scales[:, None]).round_().to(torch.int8), None
+        )
+        self._balance, self._zeros = balance.numpy(), torch.zeros(len(weight), dtype=torch.long)
+        # In 8 bits too they would take less memory, but their error is multiplied by the largest inputs.
+        self._columns = weight.bfloat16().T.contiguous()
+        self._bias = torch.zeros(len(weight)) if bias is None else bias.to(torch.float32, copy=True)
         self._outliers = max(1, round(OUTLIER_SHARE * weight.shape[1]))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        outliers = (torch.maximum(rows.amax(dim=0), -rows.amin(dim=0)) * self._balance).topk(self._outliers)[
-            1
-        ]
-        rest = rows * self._balance.index_fill(0, outliers, 0)
-        steps = torch.maximum(rest.amax(dim=1), -rest.amin(dim=1)).clamp_(min=1e-12)[:, None] / 127
-        quantised = rest.div_(steps).add_(128.5).to(torch.uint8)
+        rows = inputs.reshape(-1, inputs.shape[-1]).numpy()
+        parts = self._rounded(rows, self._balance, self._outliers, torch.get_num_threads())
+        rounded, steps, outliers, kept = map(torch.from_numpy, parts)
         products = torch.ops.onednn.qlinear_pointwise(
-            quantised,
+            rounded,
             1.0,
             128,
             self._packed,
@@ -92,4 +99,6 @@ class Int8Linear(nn.Module):
             "",
         )
         outputs = torch.addcmul(self._bias, products, steps, out=products)
-        return outputs.addmm_(rows[:, outliers], self._columns[outliers].float()).view(*inputs.shape[:-1], -1)
+        return outputs.addmm_(kept, self._columns.index_select(0, outliers).float()).view(
+            *inputs.shape[:-1], -1
+        )

@@ -7,12 +7,13 @@ import gc
 import platform
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 
 from openvoxel.errors import SetupError
 from openvoxel.stages import Progress
@@ -55,20 +56,25 @@ def release_memory() -> None:
 
 def is_downloaded(name: str) -> bool:
     """Whether a model's weights are in this folder, or in the cache under this name."""
-    from huggingface_hub import try_to_load_from_cache
-
     files = (
         "model.safetensors",
         "model.safetensors.index.json",
         "pytorch_model.bin",
         "open_clip_config.json",
     )
+    return _file_at_hand(name, files) is not None
+
+
+def _file_at_hand(name: str, files: Collection[str]) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
     if Path(name).is_dir():
-        return any((Path(name) / file).exists() for file in files)
+        return next(filter(Path.exists, (Path(name) / file for file in files)), None)
     try:
-        return any(isinstance(try_to_load_from_cache(name, file), str) for file in files)
+        paths = (try_to_load_from_cache(name, file) for file in files)
+        return next((Path(path) for path in paths if isinstance(path, str)), None)
     except ValueError:  # no name on the hub
-        return False
+        return None
 
 
 @dataclass(frozen=True)
@@ -126,22 +132,47 @@ class Loader:
     def _pretrained(self, kind: Any, name: str, **options: Any) -> Any:
         self.check_source(name)
         options["trust_remote_code"] = False
-        try:
+        with blamed_on(name):
             try:
                 with _quietly(bars=False):
                     return kind.from_pretrained(name, local_files_only=True, **options)
             except (OSError, ValueError, TypeError):
                 if Path(name).is_dir():
                     raise
-                self.progress.note(f"Downloading files of {name} from huggingface.co. This happens once.")
+                self._note_download(name)
                 with _quietly(bars=True):
                     return kind.from_pretrained(name, **options)
-        except (OSError, ValueError, RuntimeError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise SetupError(
-                f"the model {name} did not load ({reason}). Check its name and the network, or name a "
-                "folder that holds it in the `models` settings."
-            ) from error
+
+    def file(self, name: str, *choices: str) -> Path:
+        """The first of these files that the model has."""
+        self.check_source(name)
+        if found := _file_at_hand(name, choices):
+            return found
+        with blamed_on(name):
+            if not Path(name).is_dir():
+                from huggingface_hub import hf_hub_download
+                from huggingface_hub.errors import RemoteEntryNotFoundError
+
+                self._note_download(name)
+                for file in choices:
+                    with suppress(RemoteEntryNotFoundError):
+                        return Path(hf_hub_download(name, file))
+            raise FileNotFoundError(f"it has no {choices[0]}")
+
+    def _note_download(self, name: str) -> None:
+        self.progress.note(f"Downloading files of {name} from huggingface.co. This happens once.")
+
+
+@contextmanager
+def blamed_on(name: str, also: type[Exception] = OSError) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, RuntimeError, KeyError, SafetensorError, also) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip().partition("\n")[0]
+        raise SetupError(
+            f"the model {name} did not load ({reason}). Check its name and the network, or name a "
+            "folder that holds it in the `models` settings."
+        ) from error
 
 
 @contextmanager

@@ -23,8 +23,8 @@ class SegmentedPhoto(Protocol):
         """The nested things that each of [P, 2] points may mean."""
         ...
 
-    def enclose(self, box: np.ndarray) -> Proposal:
-        """The one thing that fills a box, given as its [2, 2] first and last pixel."""
+    def enclose(self, boxes: np.ndarray) -> list[Proposal]:
+        """The one thing that fills each box. [B, 2, 2] are their first and last pixels."""
         ...
 
     def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:

@@ -13,23 +13,27 @@ from transformers import AutoConfig, Sam2Model, Sam2Processor, SamModel, SamProc
 from openvoxel.models.loading import Loader
 from openvoxel.models.roles import Proposal
 from openvoxel.models.sam_decoder import FoldedDecoder
+from openvoxel.models.sam_encoder import BandedEncoder
 
 
 class Sam:
     def __init__(self, name: str, loader: Loader, *, stock: bool = False) -> None:
-        """``stock`` keeps to transformers' own decoder, against which ours is tested and timed."""
+        """``stock`` keeps to transformers' own code, against which ours is tested and timed."""
         self._loader, self._stock = loader, stock
         self._is_first = loader.processor(AutoConfig, name).model_type == "sam"
         self._model = loader.model(SamModel if self._is_first else Sam2Model, name, torch.float32)
         self._processor = loader.processor(SamProcessor if self._is_first else Sam2Processor, name)
+        self._encode = (
+            self._model.get_image_embeddings if stock or self._is_first else BandedEncoder(self._model)
+        )
 
     @torch.inference_mode()
     def prepare(self, photo: np.ndarray, mask_size: tuple[int, int]) -> _Photo:
         inputs = self._processor(images=photo, input_data_format="channels_last", return_tensors="pt")
         with self._loader.autocast():
-            embeddings = self._model.get_image_embeddings(inputs.pixel_values.to(self._loader.device))
+            embeddings = self._encode(inputs.pixel_values.to(self._loader.device))
         if not self._is_first:
-            levels = [level.contiguous() for level in embeddings]
+            levels = [level.contiguous() for level in embeddings] if self._stock else embeddings
             folded = None if self._stock else FoldedDecoder(self._model, levels)
             return _Photo(self._model, self._loader, levels, mask_size, mask_size, folded)
         # SAM 2 stretches a photo to its square; the first SAM pads it.
@@ -49,8 +53,8 @@ class _Photo:
         """``frame`` is the model's square in pixels of the masks, which fill ``size`` of it."""
         self._frame, self._folded = frame, folded
         self._model, self._loader, self._embeddings, self._size = model, loader, embeddings, size
-        # On a CPU, one prompt's activations fit the cache and a batch's do not: half the time a prompt.
-        self._batch = 1 if loader.device.type == "cpu" else 64
+        # As many as a CPU's cache holds the activations of. More take up to twice as long a prompt.
+        self._batch = 64 if loader.device.type != "cpu" else 2 if folded else 1
 
     @torch.inference_mode()
     def propose(self, points: np.ndarray) -> list[list[Proposal]]:
@@ -60,10 +64,12 @@ class _Photo:
         return proposals
 
     @torch.inference_mode()
-    def enclose(self, box: np.ndarray) -> Proposal:
-        return self._proposals(input_boxes=self._in_model_frame(box).view(1, 1, 4), multimask_output=False)[
-            0
-        ][0]
+    def enclose(self, boxes: np.ndarray) -> list[Proposal]:
+        return [
+            proposal
+            for batch in self._in_model_frame(boxes).split(self._batch)
+            for [proposal] in self._proposals(input_boxes=batch.view(1, -1, 4), multimask_output=False)
+        ]
 
     @torch.inference_mode()
     def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:

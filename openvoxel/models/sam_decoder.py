@@ -1,4 +1,4 @@
-"""SAM 2's mask decoder with its products in another order: the same masks in half the time.
+"""SAM 2's mask decoder with its products in another order: the same masks in a third of the time.
 
 A prompt has about 8 tokens and a photo 4,096. The stock decoder projects the photo's in each attention. Here
 the projections are folded into the prompt's, and what no prompt changes is worked out once a photo.
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, layer_norm
+from torch.nn.functional import layer_norm
 
 
 class FoldedDecoder:
@@ -29,11 +29,12 @@ class FoldedDecoder:
                 (layer.cross_attn_token_to_image, layer.cross_attn_token_to_image.k_proj),
                 (layer.cross_attn_image_to_token, layer.cross_attn_image_to_token.q_proj),
             ):
-                self._fixed[attention] = _heads(
-                    attention, projection(places if depth else places + self._image)
-                )
+                fixed = projection(places if depth else places + self._image)
+                self._fixed[attention] = _heads(attention, fixed).mT.contiguous()
         final = transformer.final_attn_token_to_image
-        self._fixed[final] = _heads(final, final.k_proj(places))
+        self._fixed[final] = _heads(final, final.k_proj(places)).mT.contiguous()
+        first = transformer.layers[0].cross_attn_token_to_image
+        self._first_values = _heads(first, first.v_proj(self._image))
         # A transposed 2x2 convolution of stride 2 is a matrix product, if each pixel's four stay together.
         self._steps = [
             (_by_quarters(skip + step.bias[:, None, None], depth), step.weight.permute(0, 2, 3, 1).flatten(1))
@@ -42,6 +43,8 @@ class FoldedDecoder:
                 (self._decoder.upscale_conv2, fine, 2),
             )
         ]
+        numbers = torch.arange(16 * self._side**2, device=coarse.device).view(1, 4 * self._side, -1)
+        self._in_rows = _by_quarters(numbers, 2).flatten().argsort()
 
     def __call__(
         self,
@@ -88,16 +91,18 @@ class FoldedDecoder:
     def _scores(self, attention: Any, own: Tensor, projection: Any, image: Tensor, depth: int) -> Tensor:
         """[P, H, T, I] between the tokens' ``own`` projections and the image's, which is never formed."""
         own = _heads(attention, own) * attention.scaling
-        scores = own @ self._fixed[attention].mT
+        scores = own @ self._fixed[attention]
         if not depth:
             return scores
         folded = own @ projection.weight.unflatten(0, (attention.num_attention_heads, -1))
-        return scores.flatten(1, 2).baddbmm(folded.flatten(1, 2), image.mT).view_as(scores)
+        return scores.flatten(1, 2).baddbmm_(folded.flatten(1, 2), image.mT).view_as(scores)
 
     def _read(self, attention: Any, queries: Tensor, image: Tensor, depth: int) -> Tensor:
         shares = self._scores(attention, attention.q_proj(queries), attention.k_proj, image, depth).softmax(
             dim=3
         )
+        if not depth:
+            return attention.o_proj((shares @ self._first_values).transpose(1, 2).flatten(2))
         means = (shares.flatten(1, 2) @ image).unflatten(1, shares.shape[1:3])
         values = means @ attention.v_proj.weight.unflatten(0, (shares.shape[1], -1)).mT
         return attention.o_proj(values.transpose(1, 2).flatten(2) + attention.v_proj.bias)
@@ -111,16 +116,17 @@ class FoldedDecoder:
             0, (heads, -1)
         )
         # Each head's shares sum to 1, so the bias can ride on the values.
-        return image.baddbmm(shares.flatten(1, 2).mT, (values + attention.o_proj.bias / heads).flatten(1, 2))
+        factors = shares.flatten(1, 2).mT, (values + attention.o_proj.bias / heads).flatten(1, 2)
+        return image.baddbmm_(*factors) if depth else torch.bmm(*factors).add_(image)
 
     def _logits(self, image: Tensor, weights: Tensor) -> Tensor:
         count, side, norm = len(image), self._side, self._decoder.upscale_layer_norm
         (middle, first), (fine, second) = self._steps
         pixels = (image @ first).add_(middle).view(count, -1, len(second))
-        pixels = gelu(layer_norm(pixels, norm.normalized_shape, norm.weight, norm.bias, norm.eps))
-        pixels = gelu((pixels @ second).add_(fine)).view(count, -1, weights.shape[2])
-        logits = (weights @ pixels.mT).view(count, -1, side, side, 2, 2, 2, 2)
-        return logits.permute(0, 1, 2, 4, 6, 3, 5, 7).reshape(count, -1, 4 * side, 4 * side)
+        pixels = layer_norm(pixels, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
+        pixels = torch.ops.aten.gelu_((torch.ops.aten.gelu_(pixels) @ second).add_(fine))
+        logits = weights @ pixels.view(count, -1, weights.shape[2]).mT
+        return logits.gather(2, self._in_rows.expand_as(logits)).view(count, -1, 4 * side, 4 * side)
 
 
 def _heads(attention: Any, values: Tensor) -> Tensor:

@@ -10,16 +10,47 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AttentionInterface, AutoModelForImageTextToText, AutoProcessor
 
-from openvoxel.models.layers import Int8Linear, has_onednn, to_int8
+from openvoxel.models.layers import Int8Linear, has_onednn, to_int8, to_int8_vision, unmap
 from openvoxel.models.loading import Loader, release_memory
 from openvoxel.models.roles import Question
+from openvoxel.models.streams import side_by_side
 
 _SLOT = "QUESTION_SLOT"
 _SENTENCE_ENDS = (".", "\n", '."')
 _PICTURE, _PADDING = -1, -2  # in place of a thread's number
+_ATTENTION = "openvoxel_shared_keys"
+
+
+def _attend_to_shared_keys(
+    _layer: Any, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    """Given a mask, transformers copies the cached keys for each head at every step."""
+    is_causal = mask is None and queries.shape[2] > 1
+    attended = scaled_dot_product_attention(
+        queries, keys, values, mask, is_causal=is_causal, scale=scaling, enable_gqa=True
+    )
+    return attended.transpose(1, 2), None
+
+
+AttentionInterface.register(_ATTENTION, _attend_to_shared_keys)
+
+
+def _to_int8(model: Any) -> None:
+    model.lm_head = Int8Linear(model.lm_head.weight, None)
+    parts, text = model.model, model.model.text_model
+    to_int8_vision(parts.vision_model)
+    to_int8(text.layers)
+    for part in (parts.vision_model, parts.connector, text.layers, text.norm, text.rotary_emb):
+        part.float()
+    # The table of words stays as stored, in half the memory.
+    text.embed_tokens.register_forward_hook(lambda _module, _inputs, rows: rows.float())
+    unmap(model)
+    release_memory()
 
 
 class SmolVlm:
@@ -29,11 +60,9 @@ class SmolVlm:
         release_memory()
         # As stored, so that no more than a layer is ever in float32.
         self._model = loader.model(AutoModelForImageTextToText, name, "auto" if int8 else None)
+        self._model.model.text_model.set_attn_implementation(_ATTENTION)
         if int8:
-            self._model.lm_head = Int8Linear(self._model.lm_head)
-            to_int8(self._model.model.vision_model.encoder)
-            to_int8(self._model.model.text_model.layers)
-            self._model.float()
+            _to_int8(self._model)
         self._processor = loader.processor(AutoProcessor, name, do_image_splitting=False)
         content = [{"type": "image"}, {"type": "text", "text": _SLOT}]
         chat = self._processor.apply_chat_template(
@@ -52,9 +81,11 @@ class SmolVlm:
         ).to(self._device)
         # One at a time: a whole batch's attention would take gigabytes and be no faster on a CPU.
         step = 1 if self._device.type == "cpu" else len(pictures)
-        features = [
-            self._model.get_image_features(part).pooler_output for part in inputs.pixel_values.split(step)
-        ]
+        features = side_by_side(
+            lambda part: self._model.get_image_features(part).pooler_output,
+            inputs.pixel_values.split(step),
+            self._device,
+        )
         embeddings = self._model.get_input_embeddings()(inputs.input_ids)
         slots = inputs.input_ids == self._model.config.image_token_id
         embeddings[slots] = torch.cat([rows for part in features for rows in part]).to(embeddings.dtype)

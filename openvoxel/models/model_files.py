@@ -1,0 +1,49 @@
+"""A pretrained model's settings, weights and tokenizer, read without transformers."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from safetensors import safe_open
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from openvoxel.models.loading import Loader, blamed_on
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    name: str
+    loader: Loader
+
+    def settings(self, file: str = "config.json") -> dict[str, Any]:
+        with blamed_on(self.name):
+            return dict(json.loads(self.loader.file(self.name, file).read_bytes()))
+
+    def weights(self, prefix: str) -> dict[str, Tensor]:
+        """They are mapped, not read, and the file stays mapped while any of them lives."""
+        paths = [self.loader.file(self.name, "model.safetensors", "model.safetensors.index.json")]
+        found: dict[str, Tensor] = {}
+        with blamed_on(self.name):
+            if paths[0].suffix == ".json":
+                shards = set(self.settings(paths[0].name)["weight_map"].values())
+                paths = [self.loader.file(self.name, shard) for shard in shards]
+            for path in paths:
+                with safe_open(path, "pt") as file:
+                    found |= {key.removeprefix(prefix): file.get_tensor(key) for key in file.offset_keys()}
+        return found
+
+    def tokenizer(self, longest: int, *, pads_to_longest: bool) -> Tokenizer:
+        """Otherwise it pads to the longest of a batch. The spelling of a control token stays text."""
+        path, settings = self.loader.file(self.name, "tokenizer.json"), self.settings("tokenizer_config.json")
+        with blamed_on(self.name, Exception):  # the only type that tokenizers raises
+            tokenizer, padding = Tokenizer.from_file(str(path)), settings["pad_token"]
+            padding = padding["content"] if isinstance(padding, dict) else padding
+            tokenizer.enable_padding(
+                pad_id=tokenizer.token_to_id(padding), length=longest if pads_to_longest else None
+            )
+        tokenizer.enable_truncation(longest)
+        tokenizer.encode_special_tokens = True
+        return tokenizer

@@ -1,0 +1,131 @@
+"""SigLIP's text tower and BERT. Importing transformers' own would take longer than all else in a query."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
+
+from openvoxel.models.layers import Int8Linear, by_onednn, has_onednn
+from openvoxel.models.loading import blamed_on
+from openvoxel.models.model_files import ModelFiles
+
+Step = Callable[[Tensor], Tensor]
+# What transformers takes where a SigLIP's config.json is silent.
+SIGLIP_DEFAULTS = {"num_attention_heads": 12, "num_hidden_layers": 12, "layer_norm_eps": 1e-6}
+
+
+class _Steps:
+    """Makes a checkpoint's layers into functions."""
+
+    def __init__(self, files: ModelFiles, prefix: str, epsilon: float) -> None:
+        self._weights, self._device, self._epsilon = files.weights(prefix), files.loader.device, epsilon
+
+    def table(self, name: str) -> Tensor:
+        return self._weights[name].to(self._device, torch.float32, copy=True)
+
+    def norm(self, name: str) -> Step:
+        weight, bias = self.table(f"{name}.weight"), self.table(f"{name}.bias")
+        return partial(layer_norm, normalized_shape=weight.shape, weight=weight, bias=bias, eps=self._epsilon)
+
+    def linear(self, name: str, *, int8: bool = False, tanh_gelu: bool = False) -> Step:
+        weight, bias = self._weights[f"{name}.weight"], self.table(f"{name}.bias")
+        if int8:
+            product: Step = Int8Linear(weight, bias)
+            return (lambda inputs: gelu(product(inputs))) if tanh_gelu else product
+        weight = weight.to(self._device, torch.float32)
+        if has_onednn(self._device):
+            return partial(by_onednn, weight=weight, bias=bias, tanh_gelu=tanh_gelu)
+        product = partial(linear, weight=weight, bias=bias)
+        return (lambda inputs: gelu(product(inputs), approximate="tanh")) if tanh_gelu else product
+
+
+class SiglipText:
+    def __init__(self, files: ModelFiles, int8: bool) -> None:
+        settings = SIGLIP_DEFAULTS | files.settings().get("text_config", {})
+        steps = _Steps(files, "text_model.", settings["layer_norm_eps"])
+        projection = partial(steps.linear, int8=int8 and has_onednn(files.loader.device))
+        with blamed_on(files.name):
+            # Mapped by itself: few of its rows are ever read, and 8-bit layers need the rest only once.
+            self._words = files.weights("text_model.")["embeddings.token_embedding.weight"]
+            self._places = steps.table("embeddings.position_embedding.weight")
+            self._layers = [
+                [
+                    *(steps.norm(f"{layer}.layer_norm{number}") for number in (1, 2)),
+                    *(projection(f"{layer}.self_attn.{role}_proj") for role in ("q", "k", "v", "out")),
+                    projection(f"{layer}.mlp.fc1", tanh_gelu=True),
+                    projection(f"{layer}.mlp.fc2"),
+                ]
+                for layer in (f"encoder.layers.{depth}" for depth in range(settings["num_hidden_layers"]))
+            ]
+            self._last_norm = steps.norm("final_layer_norm")
+            self._head = steps.table("head.weight"), steps.table("head.bias")
+        self._heads = settings["num_attention_heads"]
+        self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=True)
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """SigLIP was trained on lower case padded to full length, and reads the last position."""
+        tokens = torch.tensor([self._tokenizer.encode(text.lower()).ids for text in texts])
+        hidden = self._words[tokens].to(self._places) + self._places
+        for layer in self._layers:
+            first_norm, second_norm, query, key, value, output, widen, narrow = layer
+            normed, needed = first_norm(hidden), slice(-1 if layer is self._layers[-1] else 0, None)
+            attended = _attend(query(normed[:, needed]), key(normed), value(normed), self._heads)
+            hidden = hidden[:, needed] + output(attended)
+            hidden += narrow(widen(second_norm(hidden)))
+        return linear(self._last_norm(hidden[:, -1]), *self._head)
+
+
+class Bert:
+    @staticmethod
+    def reads(files: ModelFiles) -> bool:
+        settings = files.settings()
+        return (settings.get("model_type"), settings.get("hidden_act")) == ("bert", "gelu")
+
+    def __init__(self, files: ModelFiles) -> None:
+        settings = files.settings()
+        with blamed_on(files.name):
+            steps = _Steps(files, "bert.", settings["layer_norm_eps"])
+            self._words, self._places, self._kinds = (
+                steps.table(f"embeddings.{kind}_embeddings.weight")
+                for kind in ("word", "position", "token_type")
+            )
+            self._first_norm = steps.norm("embeddings.LayerNorm")
+            self._layers = [
+                [
+                    *(steps.linear(f"{layer}.attention.self.{role}") for role in ("query", "key", "value")),
+                    *(
+                        steps.linear(f"{layer}.{at}.dense")
+                        for at in ("attention.output", "intermediate", "output")
+                    ),
+                    *(steps.norm(f"{layer}.{at}.LayerNorm") for at in ("attention.output", "output")),
+                ]
+                for layer in (f"encoder.layer.{depth}" for depth in range(settings["num_hidden_layers"]))
+            ]
+            self._heads = settings["num_attention_heads"]
+        self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=False)
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """The sum over each text's tokens."""
+        encodings = self._tokenizer.encode_batch(texts)
+        tokens, present = torch.tensor(
+            [(encoding.ids, encoding.attention_mask) for encoding in encodings], device=self._words.device
+        ).unbind(dim=1)
+        hidden = self._first_norm(self._words[tokens] + self._kinds[0] + self._places[: tokens.shape[1]])
+        for query, key, value, output, widen, narrow, first_norm, second_norm in self._layers:
+            attended = _attend(
+                query(hidden), key(hidden), value(hidden), self._heads, present[:, None, None] > 0
+            )
+            hidden = first_norm(hidden + output(attended))
+            hidden = second_norm(hidden + narrow(gelu(widen(hidden))))
+        return (hidden * present[..., None]).sum(dim=1)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
+    queries, keys, values = (
+        rows.unflatten(2, (heads, -1)).transpose(1, 2) for rows in (queries, keys, values)
+    )
+    return scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)
