@@ -34,7 +34,7 @@ def cuda_source_built_for_the_host():
         return ctypes.CDLL(str(library))
 
 
-def _launch_on_host(kernel, job):
+def launch_on_host(kernel, job):
     run = getattr(cuda_source_built_for_the_host(), f"launch_{kernel}")
     run(ctypes.byref(job), *cuda.grid_for(job), cuda.BLOCK_WIDTH, cuda.BLOCK_HEIGHT)
 
@@ -44,7 +44,7 @@ def backend_of(model, backend, finished=False):
         return ReferenceBackend(model)
     if backend == "cuda":
         return backend_for(model.to("cuda"), finished=finished)
-    launch = _launch_on_host if backend == "cuda_on_host" else CpuLaunch(backend)
+    launch = launch_on_host if backend == "cuda_on_host" else CpuLaunch(backend)
     return CompiledBackend(model, launch, finished=finished)
 
 

@@ -72,7 +72,7 @@ int main() {
     const auto values = numbers(pixels * channels, -1, 1), upstream = numbers(kPlanes * pixels, -1, 1);
     Sums keys(slots), sums(slots * (1 + channels)), overflow(1), peaks(count), by_density(points), by_voxel(4 * count);
     launch<LiftJob, lift_packet>({voxels, camera, labels.data(), values.data(), keys.data(), sums.data(),
-                                  overflow.data(), slots, channels, 1e9f}, 3);
+                                  overflow.data(), slots, channels, 1, 1e9f}, 3);
     std::vector<float> planes(kPlanes * pixels);
     launch<ShadeJob, shade_packet>({voxels, camera, planes.data(), peaks.data(), 1e9f}, 3);
     launch<GradientJob, gradient_packet>(

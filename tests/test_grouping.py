@@ -90,7 +90,7 @@ def test_the_centroid_field_follows_equations_2_to_4(fused, views):
 
 
 def test_votes_add_up_stay_bounded_and_pool_on_a_merge(fused):
-    field = VoteField(fused, np.arange(len(fused.model))[:, None])
+    field = VoteField(fused, torch.arange(len(fused.model))[:, None])
 
     def vote(ids, weights):
         field.vote(torch.full((len(ids),), 5), torch.tensor(ids), torch.tensor(weights).float())
@@ -107,7 +107,9 @@ def test_votes_add_up_stay_bounded_and_pool_on_a_merge(fused):
 def test_a_speck_far_from_its_group_goes_to_the_group_around_it():
     ids = np.repeat([1, 2, 1, 2, 1], [100, 40, 3, 40, 30])
     neighbours = np.abs(np.arange(len(ids))[:, None] - np.arange(len(ids))).argsort(axis=1)[:, :8]
-    assert np.array_equal(without_strays(ids, neighbours), np.repeat([1, 2, 1], [100, 83, 30]))
+    assert np.array_equal(
+        without_strays(*map(torch.from_numpy, (ids, neighbours))), np.repeat([1, 2, 1], [100, 83, 30])
+    )
 
 
 def test_masks_continue_the_group_of_highest_iou_or_the_one_around_them():

@@ -8,9 +8,9 @@ import torch
 from doubles import TrueMasks, TrueSegmenter, masks_of
 
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.neighbours import nearest_voxels
-from openvoxel.grouping.seams import Borders, with_legs_and_edges, without_foreign_pieces
+from openvoxel.grouping.seams import Borders, colour_changes, with_legs_and_edges, without_foreign_pieces
 from openvoxel.grouping.stage import group
+from openvoxel.raster.nearest import nearest_voxels
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.reconstruct.holes import bridged
@@ -33,7 +33,7 @@ def blocks(*things):
     sh0 = sh0_from_color(torch.tensor(np.repeat([thing[3] for thing in things], counts, axis=0)).float())
     empty = torch.zeros(len(points)), sh0, torch.zeros(len(paths), 0, 3)
     model = VoxelModel(paths, levels, rows, *empty, space=VoxelSpace(extent=1))
-    return model, np.repeat([thing[0] for thing in things], counts)
+    return model, torch.from_numpy(np.repeat([thing[0] for thing in things], counts))
 
 
 def test_a_hole_in_a_plane_gets_that_plane_and_a_step_or_the_open_does_not():
@@ -118,10 +118,12 @@ def test_a_far_piece_leaves_its_group_only_if_it_looks_unlike_it():
     ("outlined", "contrast", "unseen"), [(True, 1.2, False), (True, 1.0, True), (False, 1.2, True)]
 )
 def test_a_border_needs_both_a_mask_and_a_change_of_colour(outlined, contrast, unseen):
-    known, borders = np.tile(np.repeat([1, 2], 20), (30, 1)), Borders(2)
+    known, borders = np.tile(np.repeat([1, 2], 20), (30, 1)), Borders(2, "cpu")
     dark = np.dstack([np.where(known == 1, 0.03, 0.03 * contrast)] * 3)
     borders.add(
-        torch.from_numpy(known), masks_of([known == 1 if outlined else known > 0]), torch.from_numpy(dark)
+        torch.from_numpy(known),
+        masks_of([known == 1 if outlined else known > 0]),
+        colour_changes(torch.from_numpy(dark)),
     )
     assert borders.unseen()[0, 1] == unseen
 

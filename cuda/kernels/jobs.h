@@ -3,6 +3,7 @@
 
 constexpr int kMaxLevel = 16;
 constexpr int kMaxChannels = 4;
+constexpr int kNeighbours = 16;
 
 struct Voxels {
   const int* children;     // [nodes, 8]: 0 = empty, > 0 = a node, < 0 = ~voxel. Node 0 is the root.
@@ -44,12 +45,13 @@ struct LiftJob {
   Voxels voxels;
   Viewpoint camera;
   const int* labels;         // [H, W], negative = leave the pixel out
-  const float* values;       // [H, W, channels] within [-1, 1]
+  const float* values;       // [H, W, channels] within [-1, 1] once scaled
   unsigned long long* keys;  // [slots] ((voxel << 32) | label) + 1, or 0 = free
   unsigned long long* sums;  // [slots, 1 + channels] the weight, then the weighted values
   unsigned long long* overflow;
   int slots;  // a power of two
   int channels;
+  float value_scale;
   float fixed_point_one;
 };
 
@@ -70,4 +72,12 @@ struct GradientJob {
   unsigned long long* by_density;  // [M]
   unsigned long long* by_voxel;    // [N, 4] dloss/drgb, then the sum of |alpha * dloss/dalpha|
   float fixed_point_one;
+};
+
+// On a GPU only, with one thread a voxel.
+struct NeighbourJob {
+  const int* children;  // as in Voxels, and leading to all of them
+  const int* centres;   // [N, 3] in halves of the finest cell
+  int* rows;            // [N, kNeighbours]
+  int count;
 };

@@ -31,6 +31,7 @@ struct LiftSink {
       OV_UNROLL for (int c = 0; c < kMaxChannels; ++c)
         if (c < job.channels) set_lane(values[c], i, job.values[pixel * job.channels + c]);
     }
+    OV_UNROLL for (int c = 0; c < kMaxChannels; ++c) values[c] = values[c] * job.value_scale;
   }
 
   OV_MEMBER void add(unsigned long long* sum, Real x) const {

@@ -54,7 +54,6 @@ def query(
     if view is None and (mask or overlay):
         raise QueryError("--mask and --overlay draw on a photo. Name one with --view.")
     from openvoxel.cli import pictures
-    from openvoxel.export import drawing
     from openvoxel.export.destination import check_suffix
 
     if mask:
@@ -76,6 +75,8 @@ def query(
         if mask:
             pictures.save_picture(mask, answer.mask.astype("uint8") * 255)
         if overlay and photo is not None:
+            from openvoxel.export import drawing
+
             pictures.save_picture(overlay, drawing.overlay(photo, answer.mask))
         if answer.ids and not answer.mask.any():
             print(printable(f"The answer is not visible in {view}."), file=sys.stderr)

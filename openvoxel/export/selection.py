@@ -50,8 +50,7 @@ class Selection:
         """[N] bool."""
         if self.ids is None:
             return self.contents.kept
-        groups = self.contents.groups
-        return self.contents.kept & (np.isin(groups.finest_ids, groups.with_parts(self.ids)) != self.invert)
+        return self.contents.kept & (self.contents.groups.voxels_of(self.ids) != self.invert)
 
     @cached_property
     def solid(self) -> np.ndarray:

@@ -6,11 +6,10 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from openvoxel.grouping.neighbours import VOXELS_AT_ONCE, without_strays
+from openvoxel.grouping.neighbours import pooled, without_strays
 from openvoxel.raster.rasterizer import Hits, Rasterizer
 
 VOTES_A_VOXEL = 4
@@ -25,7 +24,7 @@ class GroupField(Protocol):
         """[H, W] ids of the groups so far, as a view sees them."""
         ...
 
-    def settled(self) -> np.ndarray:
+    def settled(self) -> Tensor:
         """[N] the group of every voxel, as it would be stored now."""
         ...
 
@@ -75,8 +74,8 @@ class CentroidField:
             ids[voted] = self._groups[KDTree(self._centroids).query(means)[1]]  # Eq. 4
         return ids
 
-    def settled(self) -> np.ndarray:
-        return self._ids(np.arange(len(self._weights)))
+    def settled(self) -> Tensor:
+        return torch.from_numpy(self._ids(np.arange(len(self._weights)))).to(self._rasterizer.device)
 
     def rename(self, new_ids: np.ndarray) -> None:
         self._groups = new_ids[self._groups].astype(np.int32)
@@ -85,7 +84,7 @@ class CentroidField:
 class VoteField:
     """A voxel keeps the few ids with the most blending weight so far, and belongs to the first."""
 
-    def __init__(self, rasterizer: Rasterizer, neighbours: np.ndarray) -> None:
+    def __init__(self, rasterizer: Rasterizer, neighbours: Tensor) -> None:
         self._rasterizer, self._neighbours = rasterizer, neighbours
         # Heaviest first, 0 = free.
         self._ids = torch.zeros(
@@ -101,22 +100,9 @@ class VoteField:
     def project(self, hits: Hits) -> Tensor:
         return hits.ids(self._ids[:, 0])
 
-    def settled(self) -> np.ndarray:
+    def settled(self) -> Tensor:
         """Pools the votes of neighbours, which removes speckle and reaches voxels just under the surface."""
-        count, around = self._neighbours.shape
-        weights, voted = self._weights.cpu().numpy().ravel(), self._ids.cpu().numpy().ravel()
-        votes = csr_array((weights, voted, np.arange(count + 1) * VOTES_A_VOXEL))
-        ids = np.zeros(count, np.int32)
-        for start in range(0, count, VOXELS_AT_ONCE):
-            part = self._neighbours[start : start + VOXELS_AT_ONCE]
-            pooling = (np.ones(part.size, np.float32), part.ravel(), np.arange(len(part) + 1) * around)
-            totals = csr_array(pooling, (len(part), count)) @ votes
-            # The rows' argmax, which scipy would find in a Python loop.
-            sizes = np.diff(totals.indptr)
-            top = np.maximum.reduceat(totals.data, totals.indptr[:-1][sizes > 0])
-            winners = totals.data == top.repeat(sizes[sizes > 0])
-            ids[start + np.arange(len(part)).repeat(sizes)[winners]] = totals.indices[winners]
-        return without_strays(ids, self._neighbours)
+        return without_strays(pooled(self._ids, self._weights, self._neighbours), self._neighbours)
 
     def rename(self, new_ids: np.ndarray) -> None:
         renamed = torch.from_numpy(new_ids).to(self._ids)[self._ids]

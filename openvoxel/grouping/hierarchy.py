@@ -63,6 +63,10 @@ class Hierarchy(ABC):
     def with_parts(self, ids: Sequence[int]) -> list[int]:
         return [member for id_ in ids for member in self.families[id_]]
 
+    def voxels_of(self, ids: Sequence[int]) -> np.ndarray:
+        """[N] whether a voxel is in one of them, or in their parts."""
+        return np.isin(self.finest_ids, self.with_parts(ids))
+
     def voxel_rows(self) -> dict[int, np.ndarray]:
         """For each id, the rows of its voxels, its parts' included."""
         own = rows_by_id(self.finest_ids, max(self.ids, default=0))

@@ -42,10 +42,10 @@ class _Sighting:
 
 
 class PartFinder:
-    def __init__(self, rasterizer: Rasterizer, voxel_ids: np.ndarray) -> None:
+    def __init__(self, rasterizer: Rasterizer, voxel_ids: Tensor) -> None:
         self._rasterizer, self._ids = rasterizer, voxel_ids
         self._sightings: dict[int, list[_Sighting]] = defaultdict(list)
-        self._seen: list[np.ndarray] = []
+        self._seen: list[Tensor] = []
 
     def add(self, camera: Camera, known: Tensor, masks: Masks) -> None:
         """One view: its objects [H, W], and its masks on the same pixels."""
@@ -57,22 +57,36 @@ class PartFinder:
         rim = torch.cat([masks.atoms[[0, -1]].flatten(), masks.atoms[:, [0, -1]].flatten()])
         nested &= ~masks.members[:, rim.unique().cpu().numpy()].any(axis=1)
         lifted = self._rasterizer.lift(camera, labels=masks.atoms)
-        voxels, rows = np.unique(lifted.voxel.cpu().numpy(), return_inverse=True)
-        weights = csr_array(
-            (lifted.weight.cpu().numpy(), (rows, lifted.label.cpu().numpy())),
-            (len(voxels), masks.members.shape[1]),
-        )
-        totals = weights.sum(axis=1)
-        seen, owners = totals >= SEEN_WEIGHT, self._ids[voxels]
-        for row in np.flatnonzero(nested):
-            inside = weights @ masks.members[row] > totals / 2
-            if len(own := voxels[inside & seen & (owners == wholes[row])]):
-                self._sightings[int(wholes[row])].append(_Sighting(len(self._seen), own, int(pixels[row])))
-        self._seen.append(voxels[seen].astype(np.int32))
+        voxels, rows = lifted.voxel.unique_consecutive(return_inverse=True)
+        weights = lifted.weight.double()  # so that the order of a sum does not show
+        totals = weights.new_zeros(len(voxels)).index_add_(0, rows, weights)
+        seen, view, chosen = totals >= SEEN_WEIGHT, len(self._seen), np.flatnonzero(nested)
+        self._seen.append(voxels[seen].int())
+
+        # Every pair of a chosen mask and a lifted row that it holds.
+        holds = torch.from_numpy(masks.members[chosen].T.copy()).to(rows.device)
+        held = (holds.any(dim=1)[lifted.label] & seen[rows]).nonzero()[:, 0]
+        which, mask = holds[lifted.label[held]].nonzero().T
+        pairs, pair = (mask << 32 | rows[held[which]]).unique(return_inverse=True)
+        inside = weights.new_zeros(len(pairs)).index_add_(0, pair, weights[held[which]])
+        mask, row = pairs >> 32, pairs & 0xFFFFFFFF
+        own = self._ids[voxels[row]] == torch.from_numpy(wholes[chosen]).to(rows.device)[mask]
+        found = torch.stack([mask, voxels[row]])[:, own & (inside > totals[row] / 2)].cpu().numpy()
+        starts = np.searchsorted(found[0], np.arange(len(chosen) + 1))
+        for number, start, end in zip(chosen, starts[:-1], starts[1:], strict=True):
+            if end > start:
+                sighting = _Sighting(view, found[1, start:end].copy(), int(pixels[number]))
+                self._sightings[int(wholes[number])].append(sighting)
 
     def parts(self) -> list[Part]:
         """Those that several views agree on."""
         return [part for whole in sorted(self._sightings) for part in self._agreed(whole)]
+
+    def _seen_in(self, views: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+        """[views, voxels] bool. Each of the views sees something."""
+        wanted, rows = torch.from_numpy(voxels).to(self._seen[0]), [self._seen[view] for view in views]
+        found = [seen[torch.searchsorted(seen, wanted).clamp(max=len(seen) - 1)] == wanted for seen in rows]
+        return torch.stack(found).cpu().numpy()
 
     def _agreed(self, whole: int) -> Iterator[Part]:
         sightings = self._sightings[whole]
@@ -84,7 +98,7 @@ class PartFinder:
             (np.ones(sizes.sum(), np.float32), np.concatenate(columns), np.r_[0, sizes.cumsum()])
         )
         distinct, view_rows = np.unique(views, return_inverse=True)
-        seen = np.array([np.isin(voxels, self._seen[view], kind="table") for view in distinct])
+        seen = self._seen_in(distinct, voxels)
         shared = (inside @ inside.T).toarray()
         seen_by_other = (inside @ seen.T.astype(np.float32))[:, view_rows]
         same = shared >= SAME_IOU * (seen_by_other + seen_by_other.T - shared)
@@ -128,19 +142,6 @@ def nest(parts: Sequence[Part], voxel_ids: np.ndarray, limit: int) -> tuple[np.n
                 placed[id_] = part
                 parents.append(whole)
     return labels, np.array(parents, np.int32)
-
-
-def without_pinholes(labels: np.ndarray, voxel_ids: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """A voxel of no part, which too few rays met, joins the one that most of its neighbours are in."""
-    bordering = np.unique(neighbours[labels > 0])
-    rows = bordering[labels[bordering] == 0]
-    around = np.sort(
-        np.where(voxel_ids[neighbours[rows]] == voxel_ids[rows, None], labels[neighbours[rows]], 0)
-    )
-    middle = around[:, around.shape[1] // 2]
-    filled = labels.copy()
-    filled[rows] = np.where((around == middle[:, None]).mean(axis=1) >= 0.5, middle, 0)
-    return filled
 
 
 def _shared(first: Part, second: Part) -> int:

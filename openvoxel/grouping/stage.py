@@ -25,13 +25,14 @@ from openvoxel.grouping.hierarchy import rows_by_id
 from openvoxel.grouping.hunches import MAX_AREA
 from openvoxel.grouping.masks import Masks, pack
 from openvoxel.grouping.matching import match, matching_masks
-from openvoxel.grouping.neighbours import nearest_voxels, touching
+from openvoxel.grouping.neighbours import touching, without_pinholes
 from openvoxel.grouping.part_prompting import prompt_for_parts
-from openvoxel.grouping.parts import Part, PartFinder, nest, without_pinholes
+from openvoxel.grouping.parts import Part, PartFinder, nest
 from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
-from openvoxel.grouping.seams import Borders, with_legs_and_edges, without_foreign_pieces
+from openvoxel.grouping.seams import Borders, colour_changes, with_legs_and_edges, without_foreign_pieces
 from openvoxel.models.roles import Segmenter
+from openvoxel.raster.nearest import nearest_voxels
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.settings import GroupSettings
 from openvoxel.stages import Checkpoints, Progress
@@ -98,9 +99,11 @@ class _Grouper:
         if saved is None:
             saved = self._segment(view, segmenter, known.cpu().numpy(), hits.solid.cpu().numpy())
             checkpoints.save(name, saved)
-        drift = Drift.of(view, self._rasterizer) if settings.align else Drift.none()
         found, count = Masks.unpacked(saved, known.shape, known.device, "part_"), len(saved["bits"])
-        on_photo, shifted = found.first(count), found.moved(drift.sources(known.shape))
+        shifted = (
+            found.moved(Drift.of(view, self._rasterizer).sources(known.shape)) if settings.align else found
+        )
+        on_photo = found.first(count)
         voxels = hits.voxel.where(hits.solid, -1)
         self._segmented.append(_Segmented(view_camera, voxels, on_photo, shifted.first(count), shifted))
         if len(saved["merges"]):
@@ -116,7 +119,7 @@ class _Grouper:
 
     def merge_by_consensus(self) -> None:
         ids = self._field.settled()
-        present = np.unique(ids[ids > 0])
+        present = np.flatnonzero(_sizes(ids)[1:]) + 1
         togetherness = Togetherness(present)
         for view, known in self._revisit(ids):
             togetherness.add(known, view.on_photo.winners())
@@ -127,31 +130,33 @@ class _Grouper:
         self._field.rename(self._only_shown(self._field.settled()))
         # Their voxels fall to other groups, which can leave one of those in pieces.
         ids, model = self._field.settled(), self._rasterizer.model
-        mends = self._settings.merge == "consensus" and ids.any()
+        mends = self._settings.merge == "consensus" and bool(ids.any())
         if mends:
             ids = without_foreign_pieces(model, ids, self._neighbours)
-        ids = pieces = _numbered_by_size(self._only_shown(ids)[ids])
+        ids = pieces = _numbered_by_size(ids, self._only_shown(ids))
+        changes = [colour_changes(self._rasterizer.render(view.camera).color) for view in self._segmented]
         if mends:
-            ids = _numbered_by_size(wholes(*self._links(pieces), int(pieces.max()))[pieces])
+            ids = _numbered_by_size(pieces, wholes(*self._links(pieces, changes), int(pieces.max())))
             tops = -np.sum([view.camera.rotation[:, 1] for view in self._segmented], axis=0)
             ids = _numbered_by_size(
-                with_legs_and_edges(model, ids, tops / (np.linalg.norm(tops) + 1e-9))[ids]
+                ids, with_legs_and_edges(model, ids, tops / (np.linalg.norm(tops) + 1e-9))
             )
         view_masks = {
             name: matching_masks(known, view.on_photo)
             for name, (view, known) in zip(view_names, self._revisit(ids), strict=True)
         }
-        return Groups(ids, *self._links(ids)[:2], view_masks, *self._parts(ids, pieces))
+        return Groups(
+            ids.cpu().numpy(), *self._links(ids, changes)[:2], view_masks, *self._parts(ids, pieces)
+        )
 
-    def _links(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _links(self, ids: Tensor, changes: list[list[Tensor]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Touching groups that may be one, in what share of their views they were, and how unlike."""
-        present = np.arange(1, ids.max() + 1)
-        togetherness, is_surface = Togetherness(present), np.zeros(len(present) + 1, bool)
-        borders = Borders(len(present))
-        for view, known in self._revisit(ids):
+        present = np.arange(1, int(ids.max()) + 1)
+        togetherness, borders = Togetherness(present), Borders(len(present), ids.device)
+        for (view, known), changed in zip(self._revisit(ids), changes, strict=True):
             togetherness.add(known, view.on_photo)
-            borders.add(known, view.on_voxels, self._rasterizer.render(view.camera).color)
-            is_surface |= _fill_more_than(MAX_AREA, known, len(is_surface))
+            borders.add(known, view.on_voxels, changed)
+        is_surface = self._fill_more_than(MAX_AREA, ids, len(present) + 1)
         shares, unlike = togetherness.shares(), unlikeness(self._rasterizer.model, ids, present)
         # Stretches of one surface that were seen from different places never get into one mask.
         shares[(unlike == 0) & borders.unseen()] = 1
@@ -160,24 +165,33 @@ class _Grouper:
         linked = np.triu(touching(ids, self._neighbours)[1:, 1:] & (shares > 0), 1)
         return np.argwhere(linked).astype(np.int32) + 1, shares[linked], unlike[linked]
 
-    def _parts(self, ids: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _parts(self, ids: Tensor, pieces: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        on_host = ids.cpu().numpy()
         if not self._settings.max_parts:
-            return nest([], ids, 0)
+            return nest([], on_host, 0)
         finder = PartFinder(self._rasterizer, ids)
         for view, known in self._revisit(ids):
             finder.add(view.camera, known, view.with_parts)
         # The pieces come first: were two things joined by mistake, each can still be found.
-        rows = rows_by_id(pieces, int(pieces.max()))[1:]
-        joined = [Part(int(ids[own[0]]), own, np.inf) for own in rows]
-        labels, parents = nest(joined + finder.parts(), ids, self._settings.max_parts)
-        return without_pinholes(labels, ids, self._neighbours), parents
+        rows = rows_by_id(pieces.cpu().numpy(), int(pieces.max()))[1:]
+        joined = [Part(int(on_host[own[0]]), own, np.inf) for own in rows]
+        labels, parents = nest(joined + finder.parts(), on_host, self._settings.max_parts)
+        return without_pinholes(
+            torch.from_numpy(labels).to(ids), ids, self._neighbours
+        ).cpu().numpy(), parents
 
-    def _only_shown(self, ids: np.ndarray) -> np.ndarray:
+    def _only_shown(self, ids: Tensor) -> np.ndarray:
         """For each id, itself if some view shows enough of the group, and otherwise 0."""
-        shown = np.zeros(max(self._next_id, ids.max() + 1), bool)
-        for _, known in self._revisit(ids):
-            shown |= _fill_more_than(self._settings.min_area, known, len(shown))
+        shown = self._fill_more_than(self._settings.min_area, ids, max(self._next_id, int(ids.max()) + 1))
         return np.where(shown, np.arange(len(shown)), 0)
+
+    def _fill_more_than(self, share: float, ids: Tensor, length: int) -> np.ndarray:
+        """For each id below ``length``, whether it fills that share of some view."""
+        fills = [
+            known.flatten().bincount(minlength=length) > int(share * known.numel())
+            for _, known in self._revisit(ids)
+        ]
+        return torch.stack(fills).any(dim=0).cpu().numpy() if fills else np.zeros(length, bool)
 
     def _segment(
         self, view: View, segmenter: Segmenter, known: np.ndarray, solid: np.ndarray
@@ -207,19 +221,23 @@ class _Grouper:
         component = connected_components(graph, directed=False)[1]
         self._field.rename(np.unique(component, return_index=True)[1][component])
 
-    def _revisit(self, ids: np.ndarray) -> Iterator[tuple[_Segmented, Tensor]]:
+    def _revisit(self, ids: Tensor) -> Iterator[tuple[_Segmented, Tensor]]:
         """Each segmented view, with its picture of these voxel ids."""
-        with_none_last = torch.from_numpy(np.pad(ids, (0, 1))).to(self._rasterizer.device)
+        with_none_last = torch.nn.functional.pad(ids, (0, 1))
         for view in self._segmented:
             yield view, with_none_last[view.voxels]
 
 
-def _fill_more_than(share: float, known: Tensor, length: int) -> np.ndarray:
-    return known.flatten().bincount(minlength=length).cpu().numpy() > share * known.numel()
+def _sizes(ids: Tensor) -> np.ndarray:
+    return ids.bincount().cpu().numpy()
 
 
-def _numbered_by_size(ids: np.ndarray) -> np.ndarray:
-    present, sizes = np.unique(ids[ids > 0], return_counts=True)
-    numbers = np.zeros(ids.max() + 1, np.int32)
-    numbers[present[np.argsort(-sizes, kind="stable")]] = np.arange(1, len(present) + 1)
-    return numbers[ids]
+def _numbered_by_size(ids: Tensor, new_ids: np.ndarray) -> Tensor:
+    """Group g becomes ``new_ids[g]``, and those are numbered from the largest."""
+    counts = _sizes(ids)
+    new_ids = new_ids[: len(counts)]
+    sizes = np.bincount(new_ids, counts)
+    sizes[0] = 0
+    numbers, present = np.zeros(len(sizes), np.int32), np.count_nonzero(sizes)
+    numbers[np.argsort(-sizes, kind="stable")[:present]] = np.arange(1, present + 1)
+    return torch.from_numpy(numbers[new_ids]).to(ids.device)[ids]

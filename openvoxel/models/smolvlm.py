@@ -86,6 +86,8 @@ class SmolVlm:
             inputs.pixel_values.split(step),
             self._device,
         )
+        del inputs["pixel_values"], inputs["pixel_attention_mask"]
+        release_memory()
         embeddings = self._model.get_input_embeddings()(inputs.input_ids)
         slots = inputs.input_ids == self._model.config.image_token_id
         embeddings[slots] = torch.cat([rows for part in features for rows in part]).to(embeddings.dtype)
@@ -119,7 +121,8 @@ class _Seen:
     @torch.inference_mode()
     def ask(self, questions: Sequence[Sequence[Question]], max_tokens: int) -> list[list[str]]:
         """A picture's questions share its row of the batch, and a mask keeps them from seeing each other."""
-        cache, device = copy.deepcopy(self._cache), self._model.device
+        cache, device = copy.copy(self._cache), self._model.device
+        cache.layers = [*map(copy.copy, cache.layers)]  # which replace their tensors, and never write to them
         seen = cache.get_seq_length()
         threads = [
             [_Thread(n, self._encode(question), seen) for n, question in enumerate(row)] for row in questions

@@ -52,6 +52,8 @@ class SiglipText:
             # Mapped by itself: few of its rows are ever read, and 8-bit layers need the rest only once.
             self._words = files.weights("text_model.")["embeddings.token_embedding.weight"]
             self._places = steps.table("embeddings.position_embedding.weight")
+            # Before the layers, since reading it takes several times the memory that it keeps.
+            self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=True)
             self._layers = [
                 [
                     *(steps.norm(f"{layer}.layer_norm{number}") for number in (1, 2)),
@@ -64,7 +66,6 @@ class SiglipText:
             self._last_norm = steps.norm("final_layer_norm")
             self._head = steps.table("head.weight"), steps.table("head.bias")
         self._heads = settings["num_attention_heads"]
-        self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=True)
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """SigLIP was trained on lower case padded to full length, and reads the last position."""

@@ -22,6 +22,7 @@ Launch = Callable[[str, jobs.Job], None]
 FIXED_POINT_ONE = 2.0**35
 # Less, since a gradient by the density grows with the voxel's size.
 GRADIENT_ONE = 2.0**30
+LEAST_BOUND = 1e-37  # whose inverse is still a float
 FIRST_SLOTS = 1 << 12
 # Across a voxel. On its diagonal that is still well under the least opacity that the kernels blend.
 CLEAR_OPTICAL_DEPTH = 3e-6
@@ -113,9 +114,9 @@ class CompiledBackend:
         return self._model.centers().float()
 
     def _lift(self, camera: Camera, labels: Tensor, values: Tensor) -> Lifted:
-        bound = (float(values.abs().max()) if values.numel() else 0.0) or 1.0
-        labels, values = labels.contiguous(), (values / bound).contiguous()
-        while (table := self._fill_table(camera, labels, values)) is None:
+        labels, values = labels.contiguous(), values.contiguous()
+        bound = max(float(torch.stack(values.aminmax()).abs().max()), LEAST_BOUND) if values.numel() else 1.0
+        while (table := self._fill_table(camera, labels, values, bound)) is None:
             self._slots *= 4
         keys, sums = table
         used = keys.nonzero()[:, 0]
@@ -125,7 +126,9 @@ class CompiledBackend:
         self._slots = max(FIRST_SLOTS, self._slots // 2, 1 << (2 * len(used)).bit_length())
         return Lifted(pairs >> 32, pairs & 0xFFFFFFFF, totals[:, 0], totals[:, 1:] * bound)
 
-    def _fill_table(self, camera: Camera, labels: Tensor, values: Tensor) -> tuple[Tensor, Tensor] | None:
+    def _fill_table(
+        self, camera: Camera, labels: Tensor, values: Tensor, bound: float
+    ) -> tuple[Tensor, Tensor] | None:
         slots, channels = self._slots, values.shape[2]
         keys, sums, overflow = (
             torch.zeros(shape, dtype=torch.int64, device=self._device)
@@ -133,7 +136,13 @@ class CompiledBackend:
         )
         buffers = {"labels": labels, "values": values, "keys": keys, "sums": sums, "overflow": overflow}
         addresses = {name: buffer.data_ptr() for name, buffer in buffers.items()}
-        job = jobs.LiftJob(**addresses, slots=slots, channels=channels, fixed_point_one=FIXED_POINT_ONE)
+        job = jobs.LiftJob(
+            **addresses,
+            slots=slots,
+            channels=channels,
+            value_scale=1 / bound,
+            fixed_point_one=FIXED_POINT_ONE,
+        )
         self._run("lift", job, camera)
         return None if overflow.item() else (keys, sums)
 

@@ -3,6 +3,7 @@
 from ctypes import Structure, c_float, c_int, c_void_p
 
 MAX_CHANNELS = 4
+NEIGHBOURS = 16
 PLANES = 7
 
 
@@ -61,6 +62,7 @@ class LiftJob(Structure):
         ("overflow", c_void_p),
         ("slots", c_int),
         ("channels", c_int),
+        ("value_scale", c_float),
         ("fixed_point_one", c_float),
     )
 
@@ -87,4 +89,8 @@ class GradientJob(Structure):
     )
 
 
-Job = RenderJob | LiftJob | ShadeJob | GradientJob
+class NeighbourJob(Structure):
+    _fields_ = (("children", c_void_p), ("centres", c_void_p), ("rows", c_void_p), ("count", c_int))
+
+
+Job = RenderJob | LiftJob | ShadeJob | GradientJob | NeighbourJob

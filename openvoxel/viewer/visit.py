@@ -140,5 +140,4 @@ class Visit:
     def _members(self, ids: Sequence[int]) -> np.ndarray:
         if not ids:
             return np.zeros(len(self.contents.kept), bool)
-        groups = self.contents.groups
-        return np.isin(groups.finest_ids, groups.with_parts(ids))
+        return self.contents.groups.voxels_of(ids)
