@@ -24,7 +24,7 @@ import openvoxel
 from openvoxel.errors import SetupError
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.evaluation.metrics import mask_iou
-from openvoxel.models import loading, text_towers
+from openvoxel.models import loading
 from openvoxel.models.embedders import _AnyEncoder, unit_rows
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.model_files import ModelFiles
@@ -157,10 +157,7 @@ def test_our_bert_gives_what_transformers_own_does():
         torch.testing.assert_close(ours(ODD_TEXTS), stock(ODD_TEXTS), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("onednn", [True, False])
-def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tmp_path, onednn):
-    if not onednn:
-        monkeypatch.setattr(text_towers, "has_onednn", lambda device: False)
+def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(NAMES.image_embedder)
     tower = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)

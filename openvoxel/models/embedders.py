@@ -17,6 +17,7 @@ from torch import Tensor
 from openvoxel.models.layers import has_onednn, to_int8_vision, unmap
 from openvoxel.models.loading import Loader
 from openvoxel.models.model_files import ModelFiles
+from openvoxel.models.streams import side_by_side
 from openvoxel.models.text_towers import Bert, SiglipText
 
 BATCH = 8
@@ -75,7 +76,7 @@ class Siglip:
         return unit_rows([model.head(means[:, None])])
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        return _in_batches(self._text, texts)
+        return _in_batches(self._text, texts, self._loader.device)
 
 
 class Dino:
@@ -105,7 +106,7 @@ class SentenceEmbedder:
         return Bert(files) if Bert.reads(files) else _AnyEncoder(self._name, self._loader)
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        return _in_batches(self._sums, texts)
+        return _in_batches(self._sums, texts, self._loader.device)
 
 
 class _AnyEncoder:
@@ -122,6 +123,8 @@ class _AnyEncoder:
         return (self._model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(dim=1)
 
 
-@torch.inference_mode()
-def _in_batches(embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str]) -> np.ndarray:
-    return unit_rows([embed(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)])
+def _in_batches(
+    embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str], device: torch.device
+) -> np.ndarray:
+    batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
+    return unit_rows(side_by_side(embed, batches, device))

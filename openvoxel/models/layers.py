@@ -50,12 +50,6 @@ def unmap(model: nn.Module) -> None:
         weight.data = weight.data.clone()
 
 
-def by_onednn(inputs: Tensor, weight: Tensor, bias: Tensor, tanh_gelu: bool) -> Tensor:
-    """The same float32 results. On a hundred rows, torch's usual library is a third slower."""
-    activation, variant = ("gelu", "tanh") if tanh_gelu else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, activation, [], variant)
-
-
 class Int8Linear(nn.Module):
     """Twice as fast a product. Each row of the weights and of the input has its own scale."""
 

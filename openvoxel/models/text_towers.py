@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
-from openvoxel.models.layers import Int8Linear, by_onednn, has_onednn
+from openvoxel.models.layers import Int8Linear, has_onednn
 from openvoxel.models.loading import blamed_on
 from openvoxel.models.model_files import ModelFiles
 
@@ -31,23 +32,17 @@ class _Steps:
         weight, bias = self.table(f"{name}.weight"), self.table(f"{name}.bias")
         return partial(layer_norm, normalized_shape=weight.shape, weight=weight, bias=bias, eps=self._epsilon)
 
-    def linear(self, name: str, *, int8: bool = False, tanh_gelu: bool = False) -> Step:
+    def linear(self, name: str, *, int8: bool = False) -> Step:
         weight, bias = self._weights[f"{name}.weight"], self.table(f"{name}.bias")
-        if int8:
-            product: Step = Int8Linear(weight, bias)
-            return (lambda inputs: gelu(product(inputs))) if tanh_gelu else product
-        weight = weight.to(self._device, torch.float32)
-        if has_onednn(self._device):
-            return partial(by_onednn, weight=weight, bias=bias, tanh_gelu=tanh_gelu)
-        product = partial(linear, weight=weight, bias=bias)
-        return (lambda inputs: gelu(product(inputs), approximate="tanh")) if tanh_gelu else product
+        return Int8Linear(weight, bias) if int8 else partial(_linear, weight.to(bias), bias)
 
 
 class SiglipText:
     def __init__(self, files: ModelFiles, int8: bool) -> None:
         settings = SIGLIP_DEFAULTS | files.settings().get("text_config", {})
         steps = _Steps(files, "text_model.", settings["layer_norm_eps"])
-        projection = partial(steps.linear, int8=int8 and has_onednn(files.loader.device))
+        int8 = int8 and has_onednn(files.loader.device)
+        projection, self._activate = partial(steps.linear, int8=int8), gelu if int8 else _tanh_gelu
         with blamed_on(files.name):
             # Mapped by itself: few of its rows are ever read, and 8-bit layers need the rest only once.
             self._words = files.weights("text_model.")["embeddings.token_embedding.weight"]
@@ -58,7 +53,7 @@ class SiglipText:
                 [
                     *(steps.norm(f"{layer}.layer_norm{number}") for number in (1, 2)),
                     *(projection(f"{layer}.self_attn.{role}_proj") for role in ("q", "k", "v", "out")),
-                    projection(f"{layer}.mlp.fc1", tanh_gelu=True),
+                    projection(f"{layer}.mlp.fc1"),
                     projection(f"{layer}.mlp.fc2"),
                 ]
                 for layer in (f"encoder.layers.{depth}" for depth in range(settings["num_hidden_layers"]))
@@ -76,7 +71,7 @@ class SiglipText:
             normed, needed = first_norm(hidden), slice(-1 if layer is self._layers[-1] else 0, None)
             attended = _attend(query(normed[:, needed]), key(normed), value(normed), self._heads)
             hidden = hidden[:, needed] + output(attended)
-            hidden += narrow(widen(second_norm(hidden)))
+            hidden += narrow(self._activate(widen(second_norm(hidden))))
         return linear(self._last_norm(hidden[:, -1]), *self._head)
 
 
@@ -125,8 +120,19 @@ class Bert:
         return (hidden * present[..., None]).sum(dim=1)
 
 
+def _linear(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
+    """With the weights on the left, a CPU does not rearrange them first: a tenth less on a hundred rows."""
+    return torch.addmm(bias[:, None], weight, inputs.flatten(0, 1).T).T.unflatten(0, inputs.shape[:2])
+
+
+def _tanh_gelu(values: Tensor) -> Tensor:
+    """torch's own takes twice as long."""
+    cubic = torch.addcmul(values, values * values, values, value=0.044715)
+    return cubic.mul_(math.sqrt(8 / math.pi)).sigmoid_().mul_(values)
+
+
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int, mask: Tensor | None = None) -> Tensor:
     queries, keys, values = (
-        rows.unflatten(2, (heads, -1)).transpose(1, 2) for rows in (queries, keys, values)
+        rows.unflatten(2, (heads, -1)).transpose(1, 2).contiguous() for rows in (queries, keys, values)
     )
     return scaled_dot_product_attention(queries, keys, values, mask).transpose(1, 2).flatten(2)

@@ -44,7 +44,8 @@ class Hits:
 
     def ids(self, voxel_ids: Tensor) -> Tensor:
         """[N] ids of the voxels to [H, W] ids of the pixels, 0 where there is no surface."""
-        return voxel_ids[self.voxel].where(self.solid, 0)
+        met = voxel_ids.index_select(0, self.voxel.flatten().clamp(min=0))
+        return met.view_as(self.voxel).where(self.solid, 0)
 
 
 @dataclass(frozen=True)

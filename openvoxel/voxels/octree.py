@@ -66,10 +66,10 @@ def child_table(paths: Tensor, levels: Tensor, wanted: Tensor | None = None) -> 
 
     It leads only to the voxels where ``wanted`` [N] is true.
     """
-    paths, voxels = paths.sort()
-    if wanted is not None:
-        paths, voxels = paths[wanted[voxels]], voxels[wanted[voxels]]
-    levels = levels[voxels]
+    voxels = torch.arange(len(paths), device=paths.device) if wanted is None else wanted.nonzero()[:, 0]
+    paths, order = paths.index_select(0, voxels).sort()
+    voxels = voxels.index_select(0, order)
+    levels = levels.index_select(0, voxels)
     parents = torch.zeros_like(paths)  # of each voxel still below, as a row of this level's table
     tables: list[Tensor] = []
     nodes = total = 1
@@ -78,8 +78,11 @@ def child_table(paths: Tensor, levels: Tensor, wanted: Tensor | None = None) -> 
         slots = parents * 8 + (paths >> 3 * (MAX_LEVEL - level) & 7)
         leaf = levels == level
         if leaf.any():
-            table[slots[leaf]] = ~voxels[leaf].int()
-            paths, voxels, levels, slots = (values[~leaf] for values in (paths, voxels, levels, slots))
+            table.scatter_(0, slots, ~voxels.int())  # the slots of the others are written below
+            rest = (~leaf).nonzero()[:, 0]
+            paths, voxels, levels, slots = (
+                row.index_select(0, rest) for row in (paths, voxels, levels, slots)
+            )
         inner, parents = torch.unique_consecutive(slots, return_inverse=True)
         nodes = len(inner)
         table[inner] = torch.arange(total, total + nodes, dtype=torch.int32, device=paths.device)
