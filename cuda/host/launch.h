@@ -30,6 +30,12 @@ OV_FN int lowest_bit(unsigned bits) {
 #endif
 }
 
+OV_FN void prefetch([[maybe_unused]] const void* at) {
+#if defined(__GNUC__)
+  __builtin_prefetch(at);
+#endif
+}
+
 OV_FN std::atomic<unsigned long long>& shared(unsigned long long* at) {
   static_assert(sizeof(std::atomic<unsigned long long>) == sizeof(*at));
   return *reinterpret_cast<std::atomic<unsigned long long>*>(at);

@@ -6,6 +6,8 @@
 
 OV_FN int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
 
+OV_FN void prefetch(const void*) {}  // other warps fill the wait
+
 // A warp's rays mostly meet the same few voxels, so those with one address add up first and write once.
 OV_FN void atomic_add(unsigned long long* at, unsigned long long x) {
 #if __CUDA_ARCH__ >= 800

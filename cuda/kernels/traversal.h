@@ -117,6 +117,16 @@ OV_FN Mirrored mirror(const Voxels& voxels, const Viewpoint& camera, const Packe
   return m;
 }
 
+// Where voxels are about a pixel wide, few packets share one, and waiting for memory takes a quarter of the time.
+OV_FN void prefetch_children(const Voxels& voxels, const int* children) {
+  OV_UNROLL for (int c = 0; c < 8; ++c) {
+    const long long child = children[c], voxel = child < 0 ? ~child : 0;
+    const float* corners = voxels.corners ? voxels.corners : (const float*)voxels.corner_rows;
+    prefetch(child < 0 ? (const void*)(corners + 8 * voxel) : voxels.children + 8 * child);
+    prefetch(voxels.sh0 + 3 * voxel);
+  }
+}
+
 // A bit for each child, in mirrored order, that exists and that some live ray crosses.
 OV_FN unsigned crossed_children(const int* children, const Mirrored& m, const int* cell, int half,
                                 Mask alive) {
@@ -212,6 +222,7 @@ OV_FN void walk_octant(const Voxels& voxels, const Viewpoint& camera, const Pack
     depth += pending != 0;
     node = child, half >>= 1;
     OV_UNROLL for (int a = 0; a < 3; ++a) cell[a] = child_cell[a];
+    prefetch_children(voxels, voxels.children + 8LL * node);
     pending = crossed_children(voxels.children + 8LL * node, m, cell, half, alive);
   }
 }

@@ -23,43 +23,39 @@ class _Steps:
     """Makes a checkpoint's layers into functions."""
 
     def __init__(self, files: ModelFiles, prefix: str, epsilon: float) -> None:
-        self._weights, self._device, self._epsilon = files.weights(prefix), files.loader.device, epsilon
+        self.weights, self._device, self._epsilon = files.weights(prefix), files.loader.device, epsilon
 
     def table(self, name: str) -> Tensor:
-        return self._weights[name].to(self._device, torch.float32, copy=True)
+        return self.weights[name].to(self._device, torch.float32, copy=True)
 
     def norm(self, name: str) -> Step:
         weight, bias = self.table(f"{name}.weight"), self.table(f"{name}.bias")
         return partial(layer_norm, normalized_shape=weight.shape, weight=weight, bias=bias, eps=self._epsilon)
 
     def linear(self, name: str, *, int8: bool = False) -> Step:
-        weight, bias = self._weights[f"{name}.weight"], self.table(f"{name}.bias")
+        weight, bias = self.weights[f"{name}.weight"], self.table(f"{name}.bias")
         return Int8Linear(weight, bias) if int8 else partial(_linear, weight.to(bias), bias)
 
 
 class SiglipText:
     def __init__(self, files: ModelFiles, int8: bool) -> None:
         settings = SIGLIP_DEFAULTS | files.settings().get("text_config", {})
-        steps = _Steps(files, "text_model.", settings["layer_norm_eps"])
+        mapped = partial(_Steps, files, "text_model.", settings["layer_norm_eps"])
         int8 = int8 and has_onednn(files.loader.device)
-        projection, self._activate = partial(steps.linear, int8=int8), gelu if int8 else _tanh_gelu
+        self._activate = gelu if int8 else _tanh_gelu
         with blamed_on(files.name):
-            # Mapped by itself: few of its rows are ever read, and 8-bit layers need the rest only once.
-            self._words = files.weights("text_model.")["embeddings.token_embedding.weight"]
+            steps = mapped()
+            self._words = steps.weights["embeddings.token_embedding.weight"]  # few of its rows are ever read
             self._places = steps.table("embeddings.position_embedding.weight")
-            # Before the layers, since reading it takes several times the memory that it keeps.
-            self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=True)
-            self._layers = [
-                [
-                    *(steps.norm(f"{layer}.layer_norm{number}") for number in (1, 2)),
-                    *(projection(f"{layer}.self_attn.{role}_proj") for role in ("q", "k", "v", "out")),
-                    projection(f"{layer}.mlp.fc1"),
-                    projection(f"{layer}.mlp.fc2"),
-                ]
-                for layer in (f"encoder.layers.{depth}" for depth in range(settings["num_hidden_layers"]))
-            ]
             self._last_norm = steps.norm("final_layer_norm")
             self._head = steps.table("head.weight"), steps.table("head.bias")
+            # Before the layers, since reading it takes several times the memory that it keeps.
+            self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=True)
+            # A layer in 8 bits has a mapping of its own, which leaves the memory as soon as it is read.
+            self._layers = [
+                _siglip_layer(mapped() if int8 else steps, f"encoder.layers.{depth}", int8)
+                for depth in range(settings["num_hidden_layers"])
+            ]
         self._heads = settings["num_attention_heads"]
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
@@ -73,6 +69,14 @@ class SiglipText:
             hidden = hidden[:, needed] + output(attended)
             hidden += narrow(self._activate(widen(second_norm(hidden))))
         return linear(self._last_norm(hidden[:, -1]), *self._head)
+
+
+def _siglip_layer(steps: _Steps, layer: str, int8: bool) -> list[Step]:
+    return [
+        *(steps.norm(f"{layer}.layer_norm{number}") for number in (1, 2)),
+        *(steps.linear(f"{layer}.self_attn.{role}_proj", int8=int8) for role in ("q", "k", "v", "out")),
+        *(steps.linear(f"{layer}.mlp.fc{number}", int8=int8) for number in (1, 2)),
+    ]
 
 
 class Bert:

@@ -1,0 +1,52 @@
+"""The 8-bit layer against torch, and the two streams that run it."""
+
+import pytest
+import torch
+from torch.nn.functional import linear
+
+from openvoxel.models.layers import Int8Linear, has_onednn
+from openvoxel.models.streams import side_by_side
+
+CPU = torch.device("cpu")
+on_x86 = pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs AVX2")
+
+
+@on_x86
+@pytest.mark.parametrize(("rows", "width", "threads"), [(1, 5, 1), (7, 97, 2), (1001, 131, 3)])
+def test_the_kernel_rounds_as_torch_does(rows, width, threads):
+    from openvoxel.models._rounding import rounded
+
+    torch.manual_seed(rows)
+    inputs, balance = torch.randn(rows, width) ** 3, torch.rand(width) + 0.1
+    inputs[rows // 2 + 1 :: 5] = 0
+    codes, steps, outliers, kept = map(torch.from_numpy, rounded(inputs.numpy(), balance.numpy(), 2, threads))
+    assert torch.equal(outliers, (inputs.abs().amax(dim=0) * balance).topk(2)[1])
+    assert torch.equal(kept, inputs[:, outliers])
+    rest = inputs * balance.index_fill(0, outliers, 0)
+    assert torch.equal(steps, rest.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / 127)
+    assert torch.equal(codes, (rest / steps + 128.5).byte())
+    with pytest.raises(ValueError, match="do not fit"):
+        rounded(inputs.numpy(), balance.numpy()[1:], 2, threads)
+
+
+@pytest.mark.skipif(not has_onednn(CPU), reason="8 bits are not used on this processor")
+def test_a_huge_channel_does_not_drown_the_others():
+    torch.manual_seed(0)
+    weight, bias, inputs = torch.randn(40, 96).bfloat16().float(), torch.randn(40), torch.randn(3, 96, 9).mT
+    inputs[..., 17] *= 1000
+    error = Int8Linear(weight, bias)(inputs) - linear(inputs, weight, bias)
+    assert error.std() < 0.02 * 96**0.5
+
+
+def test_streams_keep_the_order_share_the_threads_and_give_them_back():
+    before = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        assert side_by_side(lambda n: (n, torch.get_num_threads()), range(5), CPU) == [
+            (n, 2) for n in range(5)
+        ]
+        with pytest.raises(ZeroDivisionError):
+            side_by_side(lambda n: 1 / n, range(5), CPU)
+        assert torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)
