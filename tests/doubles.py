@@ -107,6 +107,16 @@ class CapSegmenter(TrueSegmenter):
         return masks
 
 
+class EagerCapSegmenter(CapSegmenter):
+    """Offers the cap for any point, so that finding it does not rest on where a random one falls."""
+
+    def prepare(self, photo, mask_size):
+        masks = super().prepare(photo, mask_size)
+        cap, propose = [Proposal(masks.cap, 0.8, 0.9)] * bool(masks.cap.any()), masks.propose
+        masks.propose = lambda points: [nested + cap for nested in propose(points)]
+        return masks
+
+
 def main_colour(picture):
     pixels = cv2.resize(picture, (16, 16)).reshape(-1, 3)
     pixels = pixels[(pixels != 128).any(axis=1)] / 255

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from doubles import CapSegmenter, Models, TrueSegmenter
+from doubles import EagerCapSegmenter, Models, TrueSegmenter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -123,7 +123,7 @@ def test_running_a_stage_again_carries_corrections_over(scene, id_of, tabletop, 
     scene.merge([id_of["blue mug"], id_of["cap"]])
     scene.remove([id_of["floor"]])
     before = scene.query("prize", "test_0").mask
-    again = run_again(scene, capture, CapSegmenter(tabletop, capture), changes)
+    again = run_again(scene, capture, EagerCapSegmenter(tabletop, capture), changes)
     answer = again.query("prize", "test_0")
     assert mask_iou(answer.mask, before) > 70 and top_level_map(again)[answer.ids[0]]["renamed"]
     assert min(entry.center[2] for entry in again.objects) > 0.3
