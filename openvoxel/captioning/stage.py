@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from pydantic import TypeAdapter
 
 from openvoxel.captioning.chat_wording import ChatCaptioner
 from openvoxel.captioning.entries import Entries, thumbnail_name
@@ -22,19 +21,18 @@ from openvoxel.models.streams import side_by_side
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction
 from openvoxel.settings import CaptionSettings
-from openvoxel.stages import Checkpoints, Progress
+from openvoxel.stages import Checkpoints, Progress, load_value, save_value
 
-GROUPS_AT_ONCE = 16
+EMBEDDED_AT_ONCE, CAPTIONED_AT_ONCE = 48, 16
 THUMBNAIL_SIZE = 192
 PART_VIEWS = 2
-
-_WORDINGS = TypeAdapter(list[Wording])
 
 
 @dataclass(frozen=True)
 class CaptionModels:
     writer: Describer | ChatCaptioner
-    image_embedder: ImageEmbedder
+    # Made once for pictures and once for texts, so that the two towers are never in memory together.
+    image_embedder: Callable[[], ImageEmbedder]
     text_embedder: TextEmbedder
 
 
@@ -57,38 +55,27 @@ def caption(
         for id_, ranked in ranked_views.items()
     }
 
-    def write(cutouts: dict[int, list[Cutout]], embeddings: np.ndarray) -> list[Wording]:
+    pictures, thumbnails = _looks(
+        sightings, best_views, models.image_embedder(), rasterizer.device, progress, checkpoints
+    )
+    judge = models.image_embedder()
+
+    def write(ids: list[int]) -> list[Wording]:
         if isinstance(models.writer, ChatCaptioner):
-            frames = {id_: ranked_views[id_][: settings.frames] for id_ in cutouts}
+            frames = {id_: ranked_views[id_][: settings.frames] for id_ in ids}
             regions = sightings.regions(frames, rendered_masks=settings.masks == "rendered")
             return models.writer.caption(regions, checkpoints)
-        if min(cutouts) > groups.count:
-            return [UNNAMED_PART] * len(cutouts)
-        portraits = [views[0].portrait() for views in cutouts.values()]
-        return describe(models.writer, models.image_embedder, portraits, embeddings)
+        cutouts = sightings.cutouts({id_: best_views[id_][:1] for id_ in ids})
+        portraits = [best.portrait() for [best] in cutouts.values()]
+        return describe(models.writer, judge, portraits, pictures[np.array(ids) - 1])
 
-    wordings: dict[int, Wording] = {}
-    pictures: list[np.ndarray] = []
-    thumbnails: dict[str, np.ndarray] = {}
-    for task, ids in (
-        ("Captioning objects", range(1, groups.count + 1)),
-        ("Looking at parts", [*groups.parent_of]),
-    ):
-        for start in range(0, len(ids), GROUPS_AT_ONCE):
-            progress.update(task, start, len(ids))
-            batch = ids[start : start + GROUPS_AT_ONCE]
-            cutouts = sightings.cutouts({id_: best_views[id_] for id_ in batch})
-            saved = checkpoints.load(f"from-{batch[0]}")
-            if saved is None:
-                embeddings = _embedded(list(cutouts.values()), models.image_embedder, rasterizer.device)
-                written = _WORDINGS.dump_json(write(cutouts, embeddings))
-                saved = {"wordings": np.frombuffer(written, np.uint8), "pictures": embeddings}
-                checkpoints.save(f"from-{batch[0]}", saved)
-            wordings.update(zip(batch, _WORDINGS.validate_json(saved["wordings"].tobytes()), strict=True))
-            pictures.append(saved["pictures"])
-            thumbnails |= {thumbnail_name(id_): _thumbnail(cutouts[id_][0]) for id_ in batch}
-        if ids:
-            progress.update(task, len(ids), len(ids))
+    wordings = dict.fromkeys(groups.ids, UNNAMED_PART)
+    named = groups.ids if isinstance(models.writer, ChatCaptioner) else groups.wholes
+    for batch in _batches("Captioning objects", named, CAPTIONED_AT_ONCE, progress):
+        written = load_value(checkpoints, f"wordings-{batch[0]}", list[Wording])
+        if written is None:
+            save_value(checkpoints, f"wordings-{batch[0]}", written := write(batch))
+        wordings.update(zip(batch, written, strict=True))
 
     names = {id_: [view.name for view in chosen] for id_, chosen in best_views.items()}
     add_placement = settings.method == "questions" or (settings.canonical and settings.placement == "graph")
@@ -96,8 +83,37 @@ def caption(
     texts = models.text_embedder.embed_texts(
         [text for wording in wordings.values() for text in astuple(wording)]
     )
-    evidence = Evidence(np.concatenate(pictures), texts.reshape(len(wordings), -1, texts.shape[1]))
+    evidence = Evidence(pictures, texts.reshape(len(wordings), -1, texts.shape[1]))
     return entries.scene_map(wordings, names, add_placement=add_placement), evidence, thumbnails
+
+
+def _batches(task: str, ids: list[int], size: int, progress: Progress) -> Iterator[list[int]]:
+    for start in range(0, len(ids), size):
+        progress.update(task, start, len(ids))
+        yield ids[start : start + size]
+    progress.update(task, len(ids), len(ids))
+
+
+def _looks(
+    sightings: Sightings,
+    views: dict[int, list[View]],
+    embedder: ImageEmbedder,
+    device: torch.device,
+    progress: Progress,
+    checkpoints: Checkpoints,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each id's embedding, and the thumbnails."""
+    pictures: list[np.ndarray] = []
+    thumbnails: dict[str, np.ndarray] = {}
+    for batch in _batches("Looking at objects and parts", [*views], EMBEDDED_AT_ONCE, progress):
+        cutouts = sightings.cutouts({id_: views[id_] for id_ in batch})
+        saved = checkpoints.load(f"pictures-{batch[0]}")
+        if saved is None:
+            saved = {"pictures": _embedded([*cutouts.values()], embedder, device)}
+            checkpoints.save(f"pictures-{batch[0]}", saved)
+        pictures.append(saved["pictures"])
+        thumbnails |= {thumbnail_name(id_): _thumbnail(cutouts[id_][0]) for id_ in batch}
+    return np.concatenate(pictures), thumbnails
 
 
 def _embedded(cutouts: list[list[Cutout]], embedder: ImageEmbedder, device: torch.device) -> np.ndarray:

@@ -253,7 +253,7 @@ class _Runner:
             self._training_views,
             CaptionModels(
                 plan.writer(self.models),
-                self.models.image_embedder(names.image_embedder, int8=self.settings.caption.int8),
+                lambda: self.models.image_embedder(names.image_embedder, int8=self.settings.caption.int8),
                 self.models.text_embedder(names.text_embedder),
             ),
             self.settings.caption,
