@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from backends import DEVICES, launch_on_host, needs_gpu
-from doubles import CapSegmenter
+from doubles import EagerCapSegmenter
 from pretend_gpu import GPU, pretend_gpu
 from random_voxels import random_model
 from scipy.spatial import KDTree
@@ -76,7 +76,7 @@ def test_the_pretence_refuses_what_a_gpu_would():
 @pytest.fixture(scope="module")
 def grouped(tabletop, capture, views):
     def grouped(model, **settings):
-        segmenter, settings = CapSegmenter(tabletop, capture), GroupSettings(views="even", **settings)
+        segmenter, settings = EagerCapSegmenter(tabletop, capture), GroupSettings(views="even", **settings)
         return group(Rasterizer(model), views, segmenter, settings, Progress(), MemoryCheckpoints())
 
     return grouped
@@ -102,7 +102,7 @@ def test_a_gpu_groups_as_the_cpu_does(grouped, fused):
 
 def test_more_masks_make_no_more_copies_to_the_host(tabletop, capture, views, fused):
     def copies(repeats):
-        class Repeating(CapSegmenter):
+        class Repeating(EagerCapSegmenter):
             def prepare(self, photo, mask_size):
                 masks = super().prepare(photo, mask_size)
                 propose = masks.propose

@@ -9,7 +9,7 @@ import numpy as np
 
 from openvoxel.grouping.hunches import FOR_PARTS, Hunches
 from openvoxel.grouping.parts import MAX_SHARE
-from openvoxel.grouping.prompting import PROMPTS_A_ROUND, interior_distance
+from openvoxel.grouping.prompting import interior_distance
 from openvoxel.models.roles import Proposal, SegmentedPhoto
 
 MIN_SCORE = 0.6
@@ -20,19 +20,19 @@ PLAIN_CONTRAST = 10.0  # between 8-bit Lab colours
 
 
 def prompt_for_parts(
-    photo: SegmentedPhoto, pixels: np.ndarray, labels: np.ndarray, count: int, seed: int
+    photo: SegmentedPhoto, pixels: np.ndarray, labels: np.ndarray, count: int, seed: int, at_once: int = 1
 ) -> list[Proposal]:
     """``labels`` [H, W] are the things. Points are drawn at random, so that other views try other places."""
     chances = _chances(pixels, labels)
     random, hunches = np.random.default_rng(seed), Hunches(photo, FOR_PARTS)
     found: list[Proposal] = []
     rooms = MAX_SHARE * np.bincount(labels.ravel())
-    for spent in range(0, count, PROMPTS_A_ROUND):
+    for spent in range(0, count, at_once):
         totals = chances.ravel().cumsum()
         if totals[-1] <= 0:
             break
         # One from each equal share of the chances, or a round would ask about one place twice.
-        size = min(PROMPTS_A_ROUND, count - spent)
+        size = min(at_once, count - spent)
         drawn = np.searchsorted(totals, (np.arange(size) + random.random(size)) / size * totals[-1], "right")
         y, x = np.unravel_index(drawn, labels.shape)
         offered = photo.propose(np.stack([x, y], axis=1))

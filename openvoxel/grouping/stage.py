@@ -28,7 +28,7 @@ from openvoxel.grouping.matching import match, matching_masks
 from openvoxel.grouping.neighbours import touching, without_pinholes
 from openvoxel.grouping.part_prompting import prompt_for_parts
 from openvoxel.grouping.parts import Part, PartFinder, nest
-from openvoxel.grouping.prompting import prompt_adaptively, prompt_on_grid
+from openvoxel.grouping.prompting import PROMPTS_A_ROUND, prompt_adaptively, prompt_on_grid
 from openvoxel.grouping.reprompting import merges_by_reprompting
 from openvoxel.grouping.seams import Borders, colour_changes, with_legs_and_edges, without_foreign_pieces
 from openvoxel.models.roles import Segmenter
@@ -211,8 +211,10 @@ class _Grouper:
             pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
             found = Masks.unpacked(packed, known.shape, self._rasterizer.device)
             things = found.painted(found.flat).cpu().numpy() * solid
+            # One at a time, each prompt avoids what the last found. A GPU answers several as fast as one.
+            at_once = 1 if self._rasterizer.device.type == "cpu" else PROMPTS_A_ROUND
             of_parts = prompt_for_parts(
-                photo, pixels, things, settings.part_prompts, seed=len(self._segmented)
+                photo, pixels, things, settings.part_prompts, len(self._segmented), at_once
             )
         return packed | pack(of_parts, "part_") | {"merges": merges}
 
