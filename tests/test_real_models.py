@@ -152,9 +152,10 @@ ODD_TEXTS = ["Café  crème", "the <eos> and [SEP] [PAD]", "杯子 ☕", " a\tb 
 
 def test_our_bert_gives_what_transformers_own_does():
     loader = loading.Loader(torch.device("cpu"), Progress())
-    ours, stock = Bert(ModelFiles(NAMES.text_embedder, loader)), _AnyEncoder(NAMES.text_embedder, loader)
+    stock, files = _AnyEncoder(NAMES.text_embedder, loader), ModelFiles(NAMES.text_embedder, loader)
+    assert Bert.reads(files)
     with torch.inference_mode():
-        torch.testing.assert_close(ours(ODD_TEXTS), stock(ODD_TEXTS), atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(Bert(files)(ODD_TEXTS), stock(ODD_TEXTS), atol=1e-3, rtol=1e-3)
 
 
 def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tmp_path):
@@ -178,6 +179,12 @@ def test_a_folder_without_a_model_or_with_the_wrong_one_is_named(monkeypatch, tm
             library(monkeypatch).image_embedder(name).embed_images([np.zeros((8, 8, 3), np.uint8)])
         with pytest.raises(SetupError, match=name):
             library(monkeypatch).image_embedder(name).embed_texts(["a ball"])
+
+
+def test_a_model_without_its_tokenizer_is_refused(monkeypatch, tmp_path):
+    AutoModel.from_pretrained(NAMES.text_embedder).save_pretrained(tmp_path)
+    with pytest.raises(SetupError, match="tokenizer"):
+        library(monkeypatch).text_embedder(str(tmp_path)).embed_texts(["a ball"])
 
 
 def test_from_a_capture_to_answers(tmp_path):

@@ -176,9 +176,8 @@ class _Grouper:
         rows = rows_by_id(pieces.cpu().numpy(), int(pieces.max()))[1:]
         joined = [Part(int(on_host[own[0]]), own, np.inf) for own in rows]
         labels, parents = nest(joined + finder.parts(), on_host, self._settings.max_parts)
-        return without_pinholes(
-            torch.from_numpy(labels).to(ids), ids, self._neighbours
-        ).cpu().numpy(), parents
+        closed = without_pinholes(torch.from_numpy(labels).to(ids), ids, self._neighbours)
+        return closed.cpu().numpy(), parents
 
     def _only_shown(self, ids: Tensor) -> np.ndarray:
         """For each id, itself if some view shows enough of the group, and otherwise 0."""

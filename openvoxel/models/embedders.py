@@ -76,7 +76,7 @@ class Siglip:
         return unit_rows([model.head(means[:, None])])
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        return _in_batches(self._text, texts, self._loader.device)
+        return unit_rows(side_by_side(self._text, _batches(texts), self._loader.device))
 
 
 class Dino:
@@ -105,8 +105,9 @@ class SentenceEmbedder:
         files = ModelFiles(self._name, self._loader)
         return Bert(files) if Bert.reads(files) else _AnyEncoder(self._name, self._loader)
 
+    @torch.inference_mode()
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        return _in_batches(self._sums, texts, self._loader.device)
+        return unit_rows([*map(self._sums, _batches(texts))])
 
 
 class _AnyEncoder:
@@ -123,8 +124,5 @@ class _AnyEncoder:
         return (self._model(**inputs).last_hidden_state * inputs.attention_mask[..., None]).sum(dim=1)
 
 
-def _in_batches(
-    embed: Callable[[Sequence[str]], Tensor], texts: Sequence[str], device: torch.device
-) -> np.ndarray:
-    batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
-    return unit_rows(side_by_side(embed, batches, device))
+def _batches(texts: Sequence[str]) -> list[Sequence[str]]:
+    return [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]

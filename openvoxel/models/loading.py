@@ -8,7 +8,7 @@ import platform
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +62,11 @@ def is_downloaded(name: str) -> bool:
         "pytorch_model.bin",
         "open_clip_config.json",
     )
-    return _file_at_hand(name, files) is not None
+    return file_at_hand(name, files) is not None
 
 
-def _file_at_hand(name: str, files: Collection[str]) -> Path | None:
+def file_at_hand(name: str, files: Collection[str]) -> Path | None:
+    """The first of them that takes no download."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).is_dir():
@@ -83,6 +84,7 @@ class Loader:
     progress: Progress
     scene: Path | None = None
     unvouched: Collection[str] = ()  # names that only that scene folder gives, which may be a stranger's
+    _noted: set[str] = field(default_factory=set, init=False, compare=False)
 
     def check_source(self, name: str) -> None:
         """A scene may name a model that the user has. It may neither bring one nor have one fetched."""
@@ -135,20 +137,20 @@ class Loader:
         with blamed_on(name):
             try:
                 with _quietly(bars=False):
-                    return kind.from_pretrained(name, local_files_only=True, **options)
+                    return _with_words(kind.from_pretrained(name, local_files_only=True, **options))
             except (OSError, ValueError, TypeError):
                 if Path(name).is_dir():
                     raise
                 self._note_download(name)
                 with _quietly(bars=True):
-                    return kind.from_pretrained(name, **options)
+                    return _with_words(kind.from_pretrained(name, **options))
 
     def file(self, name: str, *choices: str) -> Path:
         """The first of these files that the model has."""
         self.check_source(name)
-        if found := _file_at_hand(name, choices):
+        if found := file_at_hand(name, choices):
             return found
-        with blamed_on(name):
+        with blamed_on(name, Exception):  # a broken download raises whatever the HTTP library does
             if not Path(name).is_dir():
                 from huggingface_hub import hf_hub_download
                 from huggingface_hub.errors import RemoteEntryNotFoundError
@@ -160,7 +162,18 @@ class Loader:
             raise FileNotFoundError(f"it has no {choices[0]}")
 
     def _note_download(self, name: str) -> None:
-        self.progress.note(f"Downloading files of {name} from huggingface.co. This happens once.")
+        if name not in self._noted:
+            self._noted.add(name)
+            self.progress.note(f"Downloading files of {name} from huggingface.co. This happens once.")
+
+
+def _with_words(loaded: Any) -> Any:
+    """Where a tokenizer's files are missing, transformers makes one that knows only its control tokens."""
+    tokenizer = getattr(loaded, "tokenizer", loaded)
+    # Some kinds also know the space.
+    if hasattr(tokenizer, "get_added_vocab") and tokenizer.vocab_size <= len(tokenizer.get_added_vocab()) + 1:
+        raise FileNotFoundError("its tokenizer's files are missing")
+    return loaded
 
 
 @contextmanager

@@ -10,13 +10,16 @@ from safetensors import safe_open
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from openvoxel.models.loading import Loader, blamed_on
+from openvoxel.models.loading import Loader, blamed_on, file_at_hand
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     name: str
     loader: Loader
+
+    def has_at_hand(self, *files: str) -> bool:
+        return all(file_at_hand(self.name, [file]) for file in files)
 
     def settings(self, file: str = "config.json") -> dict[str, Any]:
         with blamed_on(self.name):
@@ -35,15 +38,12 @@ class ModelFiles:
                     found |= {key.removeprefix(prefix): file.get_tensor(key) for key in file.offset_keys()}
         return found
 
-    def tokenizer(self, longest: int, *, pads_to_longest: bool) -> Tokenizer:
-        """Otherwise it pads to the longest of a batch. The spelling of a control token stays text."""
-        path, settings = self.loader.file(self.name, "tokenizer.json"), self.settings("tokenizer_config.json")
+    def tokenizer(self, longest: int) -> Tokenizer:
+        """It does not pad. The spelling of a control token stays text."""
+        path = self.loader.file(self.name, "tokenizer.json")
         with blamed_on(self.name, Exception):  # the only type that tokenizers raises
-            tokenizer, padding = Tokenizer.from_file(str(path)), settings["pad_token"]
-            padding = padding["content"] if isinstance(padding, dict) else padding
-            tokenizer.enable_padding(
-                pad_id=tokenizer.token_to_id(padding), length=longest if pads_to_longest else None
-            )
+            tokenizer = Tokenizer.from_file(str(path))
+        tokenizer.no_padding()
         tokenizer.enable_truncation(longest)
         tokenizer.encode_special_tokens = True
         return tokenizer

@@ -12,6 +12,8 @@ BAND_VALUES = 400_000
 
 
 class BandedEncoder:
+    """Every size of SAM 2 has this neck: a 1x1 projection of each stage, with the last added to the third."""
+
     @torch.no_grad()
     def __init__(self, model: Any) -> None:
         self._backbone, neck = model.vision_encoder.backbone, model.vision_encoder.neck

@@ -17,6 +17,7 @@ from openvoxel.models.model_files import ModelFiles
 Step = Callable[[Tensor], Tensor]
 # What transformers takes where a SigLIP's config.json is silent.
 SIGLIP_DEFAULTS = {"num_attention_heads": 12, "num_hidden_layers": 12, "layer_norm_eps": 1e-6}
+PLAIN_BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
 
 
 class _Steps:
@@ -50,7 +51,12 @@ class SiglipText:
             self._last_norm = steps.norm("final_layer_norm")
             self._head = steps.table("head.weight"), steps.table("head.bias")
             # Before the layers, since reading it takes several times the memory that it keeps.
-            self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=True)
+            self._tokenizer = files.tokenizer(len(self._places))
+            padding = files.settings("tokenizer_config.json")["pad_token"]
+            padding = padding["content"] if isinstance(padding, dict) else padding
+            self._tokenizer.enable_padding(
+                pad_id=self._tokenizer.token_to_id(padding), length=len(self._places)
+            )
             # A layer in 8 bits has a mapping of its own, which leaves the memory as soon as it is read.
             self._layers = [
                 _siglip_layer(mapped() if int8 else steps, f"encoder.layers.{depth}", int8)
@@ -82,8 +88,12 @@ def _siglip_layer(steps: _Steps, layer: str, int8: bool) -> list[Step]:
 class Bert:
     @staticmethod
     def reads(files: ModelFiles) -> bool:
+        """Whether it is the plain kind, in today's formats. Others, and downloads, are for transformers."""
+        if not files.has_at_hand("config.json", "tokenizer.json", "model.safetensors"):
+            return False
         settings = files.settings()
-        return (settings.get("model_type"), settings.get("hidden_act")) == ("bert", "gelu")
+        is_plain = all(settings.get(name) == value for name, value in PLAIN_BERT.items())
+        return is_plain and "embeddings.LayerNorm.weight" in files.weights("bert.")
 
     def __init__(self, files: ModelFiles) -> None:
         settings = files.settings()
@@ -106,7 +116,8 @@ class Bert:
                 for layer in (f"encoder.layer.{depth}" for depth in range(settings["num_hidden_layers"]))
             ]
             self._heads = settings["num_attention_heads"]
-        self._tokenizer = files.tokenizer(len(self._places), pads_to_longest=False)
+        self._tokenizer = files.tokenizer(len(self._places))
+        self._tokenizer.enable_padding()
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """The sum over each text's tokens."""
