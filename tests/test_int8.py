@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import linear
 
-from openvoxel.models.layers import Int8Linear, has_onednn
+from openvoxel.models.layers import Int8Linear, suits_int8
 from openvoxel.models.streams import side_by_side
 
 CPU = torch.device("cpu")
@@ -29,7 +29,7 @@ def test_the_kernel_rounds_as_torch_does(rows, width, threads):
         rounded(inputs.numpy(), balance.numpy()[1:], 2, threads)
 
 
-@pytest.mark.skipif(not has_onednn(CPU), reason="8 bits are not used on this processor")
+@pytest.mark.skipif(not suits_int8(CPU), reason="8 bits are not used on this processor")
 def test_a_huge_channel_does_not_drown_the_others():
     torch.manual_seed(0)
     weight, bias, inputs = torch.randn(40, 96).bfloat16().float(), torch.randn(40), torch.randn(3, 96, 9).mT

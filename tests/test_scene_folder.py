@@ -101,7 +101,7 @@ def test_another_capture_replaces_a_scene_only_by_force(run, own_scene, own_capt
 def test_an_interrupted_run_resumes_to_the_same_result(
     run, tabletop, capture, finished, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(captioning, "GROUPS_AT_ONCE", 4)
+    monkeypatch.setattr(captioning, "CAPTIONED_AT_ONCE", 4)
     first = TrueSegmenter(tabletop, capture, fail_after=4)
     with pytest.raises(Interrupted):
         run(tmp_path, capture=capture, models=Models(first))

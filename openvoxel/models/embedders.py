@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from openvoxel.models.layers import has_onednn, to_int8_vision, unmap
+from openvoxel.models.attention import speed_up_attention
+from openvoxel.models.layers import suits_int8, to_int8_vision, unmap
 from openvoxel.models.loading import Loader
 from openvoxel.models.model_files import ModelFiles
 from openvoxel.models.streams import side_by_side
@@ -38,8 +39,10 @@ class Siglip:
     def _vision(self) -> tuple[Any, Any]:
         from transformers import AutoImageProcessor, SiglipVisionModel
 
-        model = self._loader.model(SiglipVisionModel, self._name)
-        if self._int8 and has_onednn(model.device):
+        int8 = self._int8 and suits_int8(self._loader.device)
+        model = self._loader.model(SiglipVisionModel, self._name, torch.float32 if int8 else None)
+        speed_up_attention(model, model.device)
+        if int8:
             to_int8_vision(model)
             unmap(model)
         return model, self._loader.processor(AutoImageProcessor, self._name)

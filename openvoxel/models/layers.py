@@ -1,4 +1,4 @@
-"""Faster linear layers for x86 processors without bfloat16, on the oneDNN that comes with torch."""
+"""Faster linear layers for x86 processors without AMX, on the oneDNN that comes with torch."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ WEIGHT_LIMIT = 63
 OUTLIER_SHARE = 1 / 48
 
 
-def has_onednn(device: torch.device) -> bool:
+def suits_int8(device: torch.device) -> bool:
+    """With AMX, bfloat16 products cost so little that rounding their inputs would not pay."""
     is_x86 = (
         torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
     )
-    return is_x86 and device.type == "cpu" and loading.choose_dtype(device) == torch.float32
+    return is_x86 and device.type == "cpu" and not loading.has_amx()
 
 
 def to_int8(module: nn.Module) -> None:

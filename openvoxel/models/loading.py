@@ -40,6 +40,10 @@ def choose_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def has_amx() -> bool:
+    return torch.cpu._is_amx_tile_supported()
+
+
 def describe_machine(device: torch.device) -> str:
     gpu = f", {torch.cuda.get_device_name(device)}" if device.type == "cuda" else ""
     processor = f"{platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 from transformers import AutoConfig, Sam2Model, Sam2Processor, SamModel, SamProcessor
 
+from openvoxel.models.attention import speed_up_attention
 from openvoxel.models.loading import Loader
 from openvoxel.models.roles import Proposal
 from openvoxel.models.sam_decoder import FoldedDecoder
@@ -23,9 +24,10 @@ class Sam:
         self._is_first = loader.processor(AutoConfig, name).model_type == "sam"
         self._model = loader.model(SamModel if self._is_first else Sam2Model, name, torch.float32)
         self._processor = loader.processor(SamProcessor if self._is_first else Sam2Processor, name)
-        self._encode = (
-            self._model.get_image_embeddings if stock or self._is_first else BandedEncoder(self._model)
-        )
+        self._encode = self._model.get_image_embeddings
+        if not stock and not self._is_first:
+            speed_up_attention(self._model.vision_encoder.backbone, loader.device)
+            self._encode = BandedEncoder(self._model)
 
     @torch.inference_mode()
     def prepare(self, photo: np.ndarray, mask_size: tuple[int, int]) -> _Photo:

@@ -15,7 +15,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface, AutoModelForImageTextToText, AutoProcessor
 
-from openvoxel.models.layers import Int8Linear, has_onednn, to_int8, to_int8_vision, unmap
+from openvoxel.models.attention import speed_up_attention
+from openvoxel.models.layers import Int8Linear, suits_int8, to_int8, to_int8_vision, unmap
 from openvoxel.models.loading import Loader, release_memory
 from openvoxel.models.roles import Question
 from openvoxel.models.streams import side_by_side
@@ -56,11 +57,12 @@ def _to_int8(model: Any) -> None:
 class SmolVlm:
     def __init__(self, name: str, loader: Loader, int8: bool) -> None:
         self._device = loader.device
-        int8 = int8 and has_onednn(loader.device)
+        int8 = int8 and suits_int8(loader.device)
         release_memory()
         # As stored, so that no more than a layer is ever in float32.
         self._model = loader.model(AutoModelForImageTextToText, name, "auto" if int8 else None)
         self._model.model.text_model.set_attn_implementation(_ATTENTION)
+        speed_up_attention(self._model.model.vision_model, loader.device)
         if int8:
             _to_int8(self._model)
         self._processor = loader.processor(AutoProcessor, name, do_image_splitting=False)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
-from openvoxel.models.layers import Int8Linear, has_onednn
+from openvoxel.models.layers import Int8Linear, suits_int8
 from openvoxel.models.loading import blamed_on
 from openvoxel.models.model_files import ModelFiles
 
@@ -42,7 +42,7 @@ class SiglipText:
     def __init__(self, files: ModelFiles, int8: bool) -> None:
         settings = SIGLIP_DEFAULTS | files.settings().get("text_config", {})
         mapped = partial(_Steps, files, "text_model.", settings["layer_norm_eps"])
-        int8 = int8 and has_onednn(files.loader.device)
+        int8 = int8 and suits_int8(files.loader.device)
         self._activate = gelu if int8 else _tanh_gelu
         with blamed_on(files.name):
             steps = mapped()
