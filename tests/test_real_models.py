@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from transformers import (
     AutoModel,
@@ -74,8 +75,8 @@ def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, m
     assert mask_iou(prepared.refine(middles[:1], middles[1:], 20.0 * piece - 20.0 * apple), ball) > 75
 
 
-def test_our_encoder_and_decoder_give_the_masks_of_transformers_own(things):
-    loader = loading.Loader(torch.device("cpu"), Progress())
+def test_our_encoder_and_decoder_give_the_masks_of_transformers_own(things, monkeypatch):
+    loader = library(monkeypatch)._loader
     photos = [
         Sam(NAMES.segmenter, loader, stock=flag).prepare(things[0], (320, 240)) for flag in (False, True)
     ]
@@ -84,6 +85,20 @@ def test_our_encoder_and_decoder_give_the_masks_of_transformers_own(things):
     got, wanted = ([*chain(*photo.propose(points)), *photo.enclose(boxes)] for photo in photos)
     for own, other in zip(got, wanted, strict=True):
         assert (own.mask != other.mask).sum() <= 2 and own.score == pytest.approx(other.score, abs=1e-4)
+
+
+@pytest.mark.skipif(loading.choose_dtype(torch.device("cpu")) != torch.bfloat16, reason="needs bfloat16")
+def test_bfloat16_sees_the_same(things, monkeypatch):
+    photo, masks, crops = things
+    middle = np.argwhere(masks["basketball"][::2, ::2]).mean(axis=0)[None, ::-1]
+    seen = []
+    for dtype in (torch.float32, torch.bfloat16):
+        models = library(monkeypatch, dtype)
+        [nested] = models.segmenter(NAMES.segmenter).prepare(photo, (320, 240)).propose(middle)
+        [vector] = models.image_embedder(NAMES.image_embedder).embed_images([crops["red apple"]])
+        seen.append((max(nested, key=lambda proposal: proposal.score).mask, vector))
+    (mask, vector), (quick_mask, quick_vector) = seen
+    assert mask_iou(mask, quick_mask) > 98 and vector @ quick_vector > 0.995
 
 
 def test_8_bits_see_the_same(things, monkeypatch):
@@ -158,13 +173,15 @@ def test_our_bert_gives_what_transformers_own_does():
         torch.testing.assert_close(Bert(files)(ODD_TEXTS), stock(ODD_TEXTS), atol=1e-3, rtol=1e-3)
 
 
-def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tmp_path):
+@pytest.mark.parametrize("vocabulary", ["tokenizer.json", "tokenizer.model"])
+def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tmp_path, vocabulary):
     tokenizer = AutoTokenizer.from_pretrained(NAMES.image_embedder)
     tower = {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     torch.manual_seed(0)
     model = SiglipModel(SiglipConfig(text_config=tower | {"vocab_size": len(tokenizer)}, vision_config=tower))
     model.save_pretrained(tmp_path, max_shard_size="1MB")
-    tokenizer.save_pretrained(tmp_path)
+    for file in (vocabulary, "tokenizer_config.json"):
+        shutil.copy(hf_hub_download(NAMES.image_embedder, file), tmp_path)
     options = {"padding": "max_length", "max_length": 64, "truncation": True, "split_special_tokens": True}
     tokens = tokenizer([text.lower() for text in ODD_TEXTS], return_tensors="pt", **options).input_ids
     with torch.inference_mode():

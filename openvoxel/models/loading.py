@@ -90,6 +90,10 @@ class Loader:
     unvouched: Collection[str] = ()  # names that only that scene folder gives, which may be a stranger's
     _noted: set[str] = field(default_factory=set, init=False, compare=False)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return choose_dtype(self.device)
+
     def check_source(self, name: str) -> None:
         """A scene may name a model that the user has. It may neither bring one nor have one fetched."""
         if self.scene is None or name not in self.unvouched:
@@ -106,14 +110,13 @@ class Loader:
 
     def autocast(self) -> torch.autocast:
         """Keeps coordinates and sums in float32, which bfloat16 weights alone would not."""
-        enabled = choose_dtype(self.device) == torch.bfloat16
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def model(
         self, kind: Any, name: str, dtype: torch.dtype | str | None = None, *, safetensors: bool = True
     ) -> Any:
         """Without ``safetensors``, an older model's torch file will do, of which only tensors are read."""
-        options = {"dtype": dtype or choose_dtype(self.device), "use_safetensors": safetensors or None}
+        options = {"dtype": dtype or self.dtype, "use_safetensors": safetensors or None}
         return self._whole(kind, name, **options).to(self.device)
 
     def large_model(self, kind: Any, name: str) -> Any:
@@ -121,9 +124,7 @@ class Loader:
         release_memory()
         spills = self.device.type == "cuda" and self.device.index is None
         placement = "sequential" if spills else self.device
-        return self._whole(
-            kind, name, dtype=choose_dtype(self.device), device_map=placement, use_safetensors=True
-        )
+        return self._whole(kind, name, dtype=self.dtype, device_map=placement, use_safetensors=True)
 
     def _whole(self, kind: Any, name: str, **options: Any) -> Any:
         model, report = self._pretrained(kind, name, output_loading_info=True, **options)

@@ -56,7 +56,8 @@ class _Photo:
         self._frame, self._folded = frame, folded
         self._model, self._loader, self._embeddings, self._size = model, loader, embeddings, size
         # As many as a CPU's cache holds the activations of. More take up to twice as long a prompt.
-        self._batch = 64 if loader.device.type != "cpu" else 2 if folded else 1
+        is_light = folded or loader.dtype == torch.bfloat16
+        self._batch = 64 if loader.device.type != "cpu" else 2 if is_light else 1
 
     @torch.inference_mode()
     def propose(self, points: np.ndarray) -> list[list[Proposal]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
+from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
@@ -50,13 +51,8 @@ class SiglipText:
             self._places = steps.table("embeddings.position_embedding.weight")
             self._last_norm = steps.norm("final_layer_norm")
             self._head = steps.table("head.weight"), steps.table("head.bias")
-            # Before the layers, since reading it takes several times the memory that it keeps.
-            self._tokenizer = files.tokenizer(len(self._places))
-            padding = files.settings("tokenizer_config.json")["pad_token"]
-            padding = padding["content"] if isinstance(padding, dict) else padding
-            self._tokenizer.enable_padding(
-                pad_id=self._tokenizer.token_to_id(padding), length=len(self._places)
-            )
+            # Before the layers, since reading it can take several times the memory that it keeps.
+            self._tokenize = _padding_tokenizer(files, len(self._places))
             # A layer in 8 bits has a mapping of its own, which leaves the memory as soon as it is read.
             self._layers = [
                 _siglip_layer(mapped() if int8 else steps, f"encoder.layers.{depth}", int8)
@@ -66,7 +62,7 @@ class SiglipText:
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """SigLIP was trained on lower case padded to full length, and reads the last position."""
-        tokens = torch.tensor([self._tokenizer.encode(text.lower()).ids for text in texts])
+        tokens = torch.tensor([self._tokenize(text.lower()) for text in texts])
         hidden = self._words[tokens].to(self._places) + self._places
         for layer in self._layers:
             first_norm, second_norm, query, key, value, output, widen, narrow = layer
@@ -75,6 +71,19 @@ class SiglipText:
             hidden = hidden[:, needed] + output(attended)
             hidden += narrow(self._activate(widen(second_norm(hidden))))
         return linear(self._last_norm(hidden[:, -1]), *self._head)
+
+
+def _padding_tokenizer(files: ModelFiles, length: int) -> Callable[[str], list[int]]:
+    """SigLIP 2 has its vocabulary in two files, of which SentencePiece's reads in a thirtieth of the time."""
+    path = files.loader.file(files.name, "tokenizer.model", "tokenizer.json")
+    if path.suffix == ".model":
+        pieces = SentencePieceProcessor(model_proto=path.read_bytes())
+        ending = [pieces.eos_id()] + [pieces.pad_id()] * length
+        return lambda text: (pieces.encode(text)[: length - 1] + ending)[:length]
+    tokenizer, padding = files.tokenizer(length), files.settings("tokenizer_config.json")["pad_token"]
+    padding = padding["content"] if isinstance(padding, dict) else padding
+    tokenizer.enable_padding(pad_id=tokenizer.token_to_id(padding), length=length)
+    return lambda text: tokenizer.encode(text).ids
 
 
 def _siglip_layer(steps: _Steps, layer: str, int8: bool) -> list[Step]:

@@ -1,9 +1,10 @@
-"""The 8-bit layer against torch, and the two streams that run it."""
+"""The 8-bit layer and the bfloat16 attention against torch, and the two streams that run them."""
 
 import pytest
 import torch
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention
 
+from openvoxel.models import attention
 from openvoxel.models.layers import Int8Linear, suits_int8
 from openvoxel.models.streams import side_by_side
 
@@ -36,6 +37,16 @@ def test_a_huge_channel_does_not_drown_the_others():
     inputs[..., 17] *= 1000
     error = Int8Linear(weight, bias)(inputs) - linear(inputs, weight, bias)
     assert error.std() < 0.02 * 96**0.5
+
+
+@pytest.mark.parametrize("at_once", [1, 70, 1000, 10**6])
+def test_attention_in_blocks_is_attention_though_all_keys_share_a_large_part(monkeypatch, at_once):
+    monkeypatch.setattr(attention, "SCORES_AT_ONCE", at_once)
+    torch.manual_seed(0)
+    queries, keys, values = (torch.randn(2, length, 5, 8).transpose(1, 2) for length in (11, 23, 23))
+    got, _ = attention.attend_in_blocks(None, queries, keys + 100, values, None, scaling=0.3)
+    wanted = scaled_dot_product_attention(queries, keys, values, scale=0.3).transpose(1, 2)
+    torch.testing.assert_close(got, wanted, atol=0.02, rtol=0)
 
 
 def test_streams_keep_the_order_share_the_threads_and_give_them_back():
