@@ -54,6 +54,10 @@ def release_memory() -> None:
     """A model may linger in a reference cycle, in torch's cache, or between glibc's live blocks."""
     gc.collect()
     torch.cuda.empty_cache()
+    trim_heap()
+
+
+def trim_heap() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -17,13 +17,15 @@ from transformers import AttentionInterface, AutoModelForImageTextToText, AutoPr
 
 from openvoxel.models.attention import speed_up_attention
 from openvoxel.models.layers import Int8Linear, suits_int8, to_int8, to_int8_vision, unmap
-from openvoxel.models.loading import Loader, release_memory
+from openvoxel.models.loading import Loader, release_memory, trim_heap
 from openvoxel.models.roles import Question
 from openvoxel.models.streams import side_by_side
 
 _SLOT = "QUESTION_SLOT"
 _SENTENCE_ENDS = (".", "\n", '."')
 _PICTURE, _PADDING = -1, -2  # in place of a thread's number
+# Each step leaves the last one's keys behind as holes that the longer ones do not fit.
+_STEPS_A_TRIM = 4
 _ATTENTION = "openvoxel_shared_keys"
 
 
@@ -74,7 +76,7 @@ class SmolVlm:
 
     @torch.inference_mode()
     def look(self, pictures: Sequence[np.ndarray]) -> _Seen:
-        release_memory()
+        trim_heap()
         inputs = self._processor(
             text=[self._before_question] * len(pictures),
             images=[[picture] for picture in pictures],
@@ -89,7 +91,7 @@ class SmolVlm:
             self._device,
         )
         del inputs["pixel_values"], inputs["pixel_attention_mask"]
-        release_memory()
+        trim_heap()
         embeddings = self._model.get_input_embeddings()(inputs.input_ids)
         slots = inputs.input_ids == self._model.config.image_token_id
         embeddings[slots] = torch.cat([rows for part in features for rows in part]).to(embeddings.dtype)
@@ -130,9 +132,11 @@ class _Seen:
             [_Thread(n, self._encode(question), seen) for n, question in enumerate(row)] for row in questions
         ]
         owners, rows = torch.full((len(threads), seen), _PICTURE, device=device), threads
-        for _ in range(max_tokens):
+        for step in range(max_tokens):
             if not (kept := [index for index, row in enumerate(rows) if row]):
                 break
+            if step % _STEPS_A_TRIM == 0:
+                trim_heap()
             if len(kept) < len(rows):
                 cache.batch_select_indices(owners.new_tensor(kept))
                 owners, rows = owners[kept], [rows[index] for index in kept]
@@ -152,6 +156,8 @@ class _Seen:
                 thread.unread = [token]
                 thread.reply.append(token)
             rows = [[thread for thread in row if not self._ends_sentence(thread.reply[-1])] for row in rows]
+        del cache
+        trim_heap()
         return [
             [self._tokenizer.decode(thread.reply, skip_special_tokens=True).strip(" .\n") for thread in row]
             for row in threads
