@@ -181,7 +181,7 @@ class CaptionSettings(_Section):
         3, ge=1, le=16, description="views of an object that are embedded; questions are on the best"
     )
     up: _Direction | None = Field(None, description="the world's up direction, as x,y,z; null estimates it")
-    int8: bool = Field(True, description="8-bit describer and image embedder, on x86 CPUs without bfloat16")
+    int8: bool = Field(True, description="8-bit describer and image embedder, on x86 CPUs without AMX")
     canonical: bool = Field(True, description="chat and dam: write the canonical form, not free text")
     frames: int = Field(8, ge=1, le=8, description="chat and dam: most views of an object that are shown")
     masks: Literal["found", "rendered"] = Field(

@@ -19,6 +19,9 @@ Step = Callable[[Tensor], Tensor]
 # What transformers takes where a SigLIP's config.json is silent.
 SIGLIP_DEFAULTS = {"num_attention_heads": 12, "num_hidden_layers": 12, "layer_norm_eps": 1e-6}
 PLAIN_BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
+_HAS_WIDE_ONEDNN = (
+    torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+)
 
 
 class _Steps:
@@ -145,7 +148,10 @@ class Bert:
 
 
 def _linear(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
-    """With the weights on the left, a CPU does not rearrange them first: a tenth less on a hundred rows."""
+    if inputs.is_cpu and _HAS_WIDE_ONEDNN:
+        # torch's usual library takes twice as long on AMD's processors.
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    # With the weights on the left, a CPU does not rearrange them first: a tenth less on a hundred rows.
     return torch.addmm(bias[:, None], weight, inputs.flatten(0, 1).T).T.unflatten(0, inputs.shape[:2])
 
 
