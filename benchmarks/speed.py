@@ -1,4 +1,4 @@
-"""Prints each speed figure beside its baseline from the same run. It takes about 30 minutes on two cores.
+"""Prints each speed figure beside its baseline from the same run. It takes up to 30 minutes on two cores.
 
 python benchmarks/speed.py RGBD_CAPTURE PHOTO_CAPTURE NEW_FOLDER
 
