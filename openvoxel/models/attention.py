@@ -10,18 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from openvoxel.models import loading
+from openvoxel.models.loading import Loader, has_amx
 
 SCORES_AT_ONCE = 1 << 20  # as many as stay in the cache
 _NAME = "openvoxel_blocks"
 
 
-def speed_up_attention(tower: Any, device: torch.device) -> None:
+def speed_up_attention(tower: Any, loader: Loader) -> None:
     """For a transformers model whose patches all see each other."""
     from transformers import AttentionInterface
 
-    has_bfloat16 = device.type == "cpu" and loading.choose_dtype(device) == torch.bfloat16
-    if has_bfloat16 and not loading.has_amx():
+    if loader.device.type == "cpu" and loader.dtype == torch.bfloat16 and not has_amx():
         AttentionInterface.register(_NAME, attend_in_blocks)
         tower.set_attn_implementation(_NAME)
 

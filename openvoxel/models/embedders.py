@@ -41,7 +41,7 @@ class Siglip:
 
         int8 = self._int8 and suits_int8(self._loader.device)
         model = self._loader.model(SiglipVisionModel, self._name, torch.float32 if int8 else None)
-        speed_up_attention(model, model.device)
+        speed_up_attention(model, self._loader)
         if int8:
             to_int8_vision(model)
             unmap(model)

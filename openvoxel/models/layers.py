@@ -17,12 +17,14 @@ WEIGHT_LIMIT = 63
 OUTLIER_SHARE = 1 / 48
 
 
+def has_onednn(device: torch.device, *instruction_sets: str) -> bool:
+    is_listed = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in instruction_sets
+    return is_listed and torch.backends.mkldnn.is_available()
+
+
 def suits_int8(device: torch.device) -> bool:
-    """With AMX, bfloat16 products cost so little that rounding their inputs would not pay."""
-    is_x86 = (
-        torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and torch.backends.mkldnn.is_available()
-    )
-    return is_x86 and device.type == "cpu" and not loading.has_amx()
+    """AMX keeps to bfloat16, for which it has matrix units. 8 bits have not been timed there."""
+    return has_onednn(device, "AVX2", "AVX512") and not loading.has_amx()
 
 
 def to_int8(module: nn.Module) -> None:

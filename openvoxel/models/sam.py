@@ -26,7 +26,7 @@ class Sam:
         self._processor = loader.processor(SamProcessor if self._is_first else Sam2Processor, name)
         self._encode = self._model.get_image_embeddings
         if not stock and not self._is_first:
-            speed_up_attention(self._model.vision_encoder.backbone, loader.device)
+            speed_up_attention(self._model.vision_encoder.backbone, loader)
             self._encode = BandedEncoder(self._model)
 
     @torch.inference_mode()

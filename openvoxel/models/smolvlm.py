@@ -64,7 +64,7 @@ class SmolVlm:
         # As stored, so that no more than a layer is ever in float32.
         self._model = loader.model(AutoModelForImageTextToText, name, "auto" if int8 else None)
         self._model.model.text_model.set_attn_implementation(_ATTENTION)
-        speed_up_attention(self._model.model.vision_model, loader.device)
+        speed_up_attention(self._model.model.vision_model, loader)
         if int8:
             _to_int8(self._model)
         self._processor = loader.processor(AutoProcessor, name, do_image_splitting=False)

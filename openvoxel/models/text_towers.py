@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor
 from torch import Tensor
 from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention
 
-from openvoxel.models.layers import Int8Linear, suits_int8
+from openvoxel.models.layers import Int8Linear, has_onednn, suits_int8
 from openvoxel.models.loading import blamed_on
 from openvoxel.models.model_files import ModelFiles
 
@@ -19,9 +19,6 @@ Step = Callable[[Tensor], Tensor]
 # What transformers takes where a SigLIP's config.json is silent.
 SIGLIP_DEFAULTS = {"num_attention_heads": 12, "num_hidden_layers": 12, "layer_norm_eps": 1e-6}
 PLAIN_BERT = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-_HAS_WIDE_ONEDNN = (
-    torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
-)
 
 
 class _Steps:
@@ -148,7 +145,7 @@ class Bert:
 
 
 def _linear(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
-    if inputs.is_cpu and _HAS_WIDE_ONEDNN:
+    if has_onednn(inputs.device, "AVX512"):
         # torch's usual library takes twice as long on AMD's processors.
         return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
     # With the weights on the left, a CPU does not rearrange them first: a tenth less on a hundred rows.
