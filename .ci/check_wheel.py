@@ -20,5 +20,5 @@ import_module("openvoxel.batch.spreading")
 import_module("openvoxel.semantics.networks.checkpoints")
 assert all(map(built_in_prompt, ("class_templates", "room_classes")))
 assert all(map(load_profile("large").prompts.text, PromptSettings.model_fields))
-assert load_profile("paper").group.field == "centroids"
+assert load_profile("paper").group.method == "paper"
 assert all(compile_kernels(capability).cubin for capability in (80, 90))

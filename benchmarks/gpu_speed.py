@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -22,20 +21,22 @@ from torch import Tensor
 
 from openvoxel.capture.views import View
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.masks import pack
-from openvoxel.grouping.stage import group
+from openvoxel.grouping.clustering import cluster
+from openvoxel.grouping.options import ConsensusOptions
+from openvoxel.grouping.projection import Keyframe
 from openvoxel.models.loading import choose_device
-from openvoxel.models.roles import Proposal, Segmenter
+from openvoxel.models.roles import Proposal
 from openvoxel.raster.cuda import compile_kernels
 from openvoxel.raster.jobs import PLANES
 from openvoxel.raster.rasterizer import Rasterizer, backend_for
 from openvoxel.raster.reference import ReferenceBackend
-from openvoxel.settings import GroupSettings
-from openvoxel.stages import MemoryCheckpoints, Progress
+from openvoxel.segmentation.alignment import Alignment
+from openvoxel.segmentation.masks import Masks
 from openvoxel.synthetic.tabletop import Tabletop
 from openvoxel.voxels.model import VoxelModel
 
 SIZE = (1920, 1080)
+MASK_WIDTH = 512
 MAX_RELATIVE_ERROR = 0.01
 WINDOW = 16  # pixels; the reference tries every voxel on every ray
 
@@ -77,20 +78,26 @@ def error_against_the_reference(model: VoxelModel, camera: Camera) -> float:
 
 
 def grouping(model: VoxelModel, count: int) -> Figure:
-    """From the true masks, which stand where a cut-off run would have left SAM 2's."""
-    settings = GroupSettings(views="even", max_views=count, align=False)
-    tabletop, given = Tabletop.generate(views=count, width=settings.working_size), MemoryCheckpoints()
+    """From the true masks to the tree of superpoints. Reading objects from it takes the models."""
+    tabletop, rasterizer = Tabletop.generate(views=count, width=MASK_WIDTH), Rasterizer(model)
     views = [View(name, camera, Path(name)) for name, camera in tabletop.cameras.items()][:count]
-    for index, view in enumerate(views):
-        ids = tabletop.shoot(view.camera).ids
-        masks = [Proposal(ids == id_, 1, 1) for id_ in np.unique(ids[ids > 0])]
-        given.save(f"view-{index}", pack(masks) | pack([], "part_") | {"merges": np.zeros((0, 2), np.int64)})
-    rasterizer, found = Rasterizer(model), []
-    taken = seconds(
-        lambda: found.append(group(rasterizer, views, cast(Segmenter, None), settings, Progress(), given))
-    )
+    shots = (tabletop.shoot(view.camera).ids for view in views)
+    masks = [
+        Masks.of([Proposal(ids == id_, 1, 1) for id_ in np.unique(ids[ids > 0])], ids.shape) for ids in shots
+    ]
+    trees = []
+
+    def work() -> None:
+        keyframes = [
+            Keyframe(view, rasterizer.trace(view.camera).voxels(), own, Alignment.none())
+            for view, own in zip(views, masks, strict=True)
+        ]
+        trees.append(cluster(model, keyframes, ConsensusOptions()).tree)
+
+    taken = seconds(work)
+    pieces = np.count_nonzero(trees[0].parents < 0)
     return Figure(
-        f"{count} views to {found[0].count} objects, of {len(tabletop.things)}", taken, "s", at_most=5
+        f"{count} views to {pieces} pieces, of {len(tabletop.things)} things", taken, "s", at_most=5
     )
 
 

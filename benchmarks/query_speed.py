@@ -10,10 +10,8 @@ from functools import partial
 import numpy as np
 from timing import machine, seconds
 
-from openvoxel.captioning.scene_map import Evidence, SceneObject
 from openvoxel.geometry.box import Box
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.groups import Groups
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.relations.shapes import Shapes
@@ -21,6 +19,9 @@ from openvoxel.retrieval.finding import find_by_plan
 from openvoxel.retrieval.matcher import Matcher
 from openvoxel.retrieval.parser import parse
 from openvoxel.retrieval.search import Search, Sight
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.entries import SceneObject
+from openvoxel.scenemap.groups import Groups
 from openvoxel.settings import Settings
 from openvoxel.stages import Progress
 
@@ -44,13 +45,15 @@ def main() -> None:
     texts = library.text_embedder(settings.models.text_embedder)
     kinds = random.integers(len(KINDS), size=OBJECTS)
     looks = pictures.embed_texts([f"a photo of a {kind}." for kind in KINDS])
-    evidence = Evidence(0.15 * looks[kinds], texts.embed_texts(KINDS)[kinds, None])
+    embeddings = Embeddings(0.15 * looks[kinds], texts.embed_texts(KINDS)[kinds, None])
     middles = random.uniform((0, 0, 0), (20, 20, 1), (OBJECTS, 1, 3))
     points = (middles + random.uniform(-0.15, 0.15, (OBJECTS, VOXELS, 3))).reshape(-1, 3)
-    groups = Groups(np.arange(1, OBJECTS + 1).repeat(VOXELS), np.zeros((0, 2), int), np.zeros(0), {})
+    groups = Groups(np.arange(1, OBJECTS + 1).repeat(VOXELS))
     objects = [
         SceneObject(
             id=id_,
+            kind="thing",
+            confidence=1,
             center=(0, 0, 0),
             box=Box((0, 0, 0), (0, 0, 0)),
             caption=KINDS[kind],
@@ -64,7 +67,7 @@ def main() -> None:
     ]
     up = np.array([0.0, 0.0, 1.0])
     shapes = Shapes(points, np.full(len(points), 0.02), groups.voxel_rows(), up)
-    matcher = Matcher(objects, evidence, groups, pictures, texts, settings.query)
+    matcher = Matcher(objects, embeddings, groups, pictures, texts, settings.query)
     camera = Camera.looking_at(np.array([10, -5, 3]), np.array([10, 10, 0]), up, (640, 480), 500)
     sight = Sight(camera, np.arange(1, OBJECTS + 1))
     print(machine())

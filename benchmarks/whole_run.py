@@ -19,7 +19,7 @@ from openvoxel.capture.views import evenly_spaced
 from openvoxel.evaluation.fidelity import held_out_fidelity
 from openvoxel.evaluation.query_file import read_queries
 from openvoxel.evaluation.scoring import evaluate
-from openvoxel.grouping.prompting import prompt_on_grid
+from openvoxel.grouping.paper import prompt_on_grid
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.models.sam import Sam
 from openvoxel.settings import load_profile

@@ -3,18 +3,15 @@ models:
   segmenter: facebook/sam2.1-hiera-large
   chat: Qwen/Qwen3-VL-8B-Instruct
 group:
-  working_size: 1024
-  views: even
+  method: paper
   max_views: 150
-  prompts: grid
+  working_size: 1024
+  segmenter_size: 1024
   grid_side: 32
   min_score: 0.8
   min_stability: 0.95
-  field: centroids
   merge: reprompt
   merge_every: 3
-  align: false
-  max_parts: 0
 caption:
   method: dam
   int8: false
@@ -27,4 +24,3 @@ query:
   show_view: true
   always_answer: true
   mask: isolated
-  join_pieces: false

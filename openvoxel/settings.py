@@ -22,6 +22,7 @@ from openvoxel.errors import SetupError, first_fault
 
 DEFAULT_PROFILE = "small"
 MAX_VOXELS = 10**8
+MAX_CAPTION_VIEWS = 16
 
 
 class _Section(BaseModel):
@@ -119,6 +120,7 @@ class ChatSettings(_Section):
 
 
 _PromptText = Annotated[str | None, Field(min_length=1, max_length=20_000)]
+_NounList = Annotated[str | None, Field(min_length=1, max_length=2_000_000)]
 
 
 class PromptSettings(_Section):
@@ -130,6 +132,8 @@ class PromptSettings(_Section):
     plan: _PromptText = Field(None, description="how to turn a query into a plan")
     describe: _PromptText = Field(None, description="the request for a free description")
     marking: _PromptText = Field(None, description="what a chat model is told with that request")
+    vocabulary: _NounList = Field(None, description="the nouns that things are named from, one a line")
+    nouns: _NounList = Field(None, description="further nouns, which are added to those")
 
     def text(self, name: str) -> str:
         own: str | None = getattr(self, name)
@@ -141,35 +145,34 @@ def built_in_prompt(name: str) -> str:
 
 
 class GroupSettings(_Section):
+    method: Literal["consensus", "paper"] = Field(
+        "consensus", description="cluster superpoints by view consensus, or follow the OpenVoxel paper"
+    )
+    max_views: int | None = Field(
+        None, ge=1, description="most frames that are segmented; null takes as many as cover the scene"
+    )
     working_size: int = Field(512, ge=32, le=2048, description="longest side of the masks")
-    views: Literal["coverage", "even"] = Field(
-        "coverage", description="sharp views that cover the scene, or evenly spaced ones"
+    segmenter_size: int = Field(
+        512, ge=512, le=1024, multiple_of=512, description="side of the square that SAM 2 sees"
     )
-    max_views: int = Field(36, ge=1, description="most views that are segmented")
-    prompts: Literal["adaptive", "grid"] = Field(
-        "adaptive", description="prompt where nothing is explained yet, or on a fixed grid"
-    )
-    max_prompts: int = Field(64, ge=1, le=4096, description="most adaptive prompts in a view")
-    grid_side: int = Field(32, ge=1, le=64, description="points along a side of the fixed grid")
     min_score: float = Field(0.5, ge=0, le=1, description="least IoU that SAM 2 must predict for a mask")
     min_stability: float = Field(0.7, ge=0, le=1, description="least stability score of a mask")
     min_area: float = Field(
         0.0004, ge=0, le=1, description="least share of a view that a mask or group fills"
     )
-    field: Literal["votes", "centroids"] = Field(
-        "votes", description="a voxel keeps a few id votes, or the paper's mean centroid"
-    )
-    match_iou: float = Field(0.3, gt=0, le=1, description="least IoU at which a mask continues a group")
-    merge: Literal["consensus", "reprompt", "none"] = Field(
-        "consensus",
-        description="join groups that most views show in one mask, or ask SAM 2 again as the paper does",
-    )
-    merge_every: int = Field(3, ge=1, description="views between two rounds of asking again")
-    align: bool = Field(True, description="shift masks onto the voxels, against the errors of poses")
-    part_prompts: int = Field(24, ge=0, le=1024, description="further prompts in a view, inside its things")
+    max_prompts: int = Field(64, ge=1, le=4096, description="consensus: most point prompts in a frame")
+    align: bool = Field(True, description="consensus: shift masks onto the voxels, against errors of poses")
     max_parts: int = Field(
-        120, ge=0, le=10_000, description="most parts that are kept; 0 keeps the objects flat"
+        120, ge=0, le=10_000, description="consensus: most parts that are kept; 0 keeps the objects flat"
     )
+    grid_side: int = Field(32, ge=1, le=64, description="paper: points along a side of the grid of prompts")
+    match_iou: float = Field(
+        0.3, gt=0, le=1, description="paper: least IoU at which a mask continues a group"
+    )
+    merge: Literal["reprompt", "none"] = Field(
+        "reprompt", description="paper: join groups by asking SAM 2 again"
+    )
+    merge_every: int = Field(3, ge=1, description="paper: views between two rounds of asking again")
 
 
 class CaptionSettings(_Section):
@@ -178,7 +181,10 @@ class CaptionSettings(_Section):
         description="questions to models.describer; models.chat; or Describe Anything, then models.chat",
     )
     views: int = Field(
-        3, ge=1, le=16, description="views of an object that are embedded; questions are on the best"
+        3,
+        ge=1,
+        le=MAX_CAPTION_VIEWS,
+        description="views of an object that are embedded; questions are on the best",
     )
     up: _Direction | None = Field(None, description="the world's up direction, as x,y,z; null estimates it")
     int8: bool = Field(True, description="8-bit describer and image embedder, on x86 CPUs without AMX")
@@ -210,7 +216,6 @@ class QuerySettings(_Section):
         0.095, description="embeddings: least score of a large match; small ones need more"
     )
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
-    join_pieces: bool = Field(True, description="add the touching groups that are pieces of the same thing")
     mask: Literal["visible", "isolated"] = Field(
         "visible", description="the pixels that show the object, or the object rendered with nothing in front"
     )

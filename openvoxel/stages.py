@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
@@ -27,6 +28,12 @@ class Progress:
             yield item
         self.update(task, len(items), len(items))
 
+    def batches(self, task: str, items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+        for start in range(0, len(items), size):
+            self.update(task, start, len(items))
+            yield items[start : start + size]
+        self.update(task, len(items), len(items))
+
 
 class Checkpoints(Protocol):
     """Keeps partial results from one attempt at a stage to the next with the same inputs."""
@@ -34,6 +41,11 @@ class Checkpoints(Protocol):
     def load(self, name: str) -> dict[str, np.ndarray] | None: ...
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None: ...
+
+
+def digest(pixels: np.ndarray, *options: object) -> str:
+    """A name for what is made of these pixels."""
+    return hashlib.sha256(pixels.tobytes() + repr((pixels.shape, options)).encode()).hexdigest()[:32]
 
 
 def save_value(

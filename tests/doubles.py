@@ -1,11 +1,13 @@
 """Stand-ins for the models, which know the generated scene's answers."""
 
+from threading import Lock
+
 import cv2
 import numpy as np
 
 from openvoxel.capture.layouts import read_capture
-from openvoxel.grouping.masks import Masks, pack
 from openvoxel.models.roles import Proposal
+from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import Settings
 from openvoxel.stages import Progress
 
@@ -27,7 +29,7 @@ def masks_of(masks, scores=None):
     proposals = [
         Proposal(np.asarray(m, bool), s, 1) for m, s in zip(masks, scores or [1] * len(masks), strict=True)
     ]
-    return Masks.unpacked(pack(proposals), masks[0].shape, "cpu")
+    return Masks.of(proposals, masks[0].shape)
 
 
 class TrueMasks:
@@ -54,6 +56,8 @@ class TrueMasks:
 class TrueSegmenter:
     """``split`` cuts that thing in two in the first ``split_views`` photos; ``fail_after`` interrupts."""
 
+    _counting = Lock()  # frames are segmented side by side
+
     def __init__(self, tabletop, capture, split=None, split_views=0, fail_after=None, unsure_of=()):
         self.unsure_of = unsure_of
         self.tabletop, self.split, self.split_views, self.fail_after = (
@@ -68,15 +72,23 @@ class TrueSegmenter:
         self.prepared = []
 
     def prepare(self, photo, mask_size):
-        if len(self.prepared) == self.fail_after:
-            raise Interrupted
-        self.prepared.append(self.names[photo.tobytes()])
-        camera = self.tabletop.cameras[self.prepared[-1]].resized(*mask_size)
+        name = self.names.get(photo.tobytes())
+        if name is None:  # a close-up, in which it finds nothing
+            return TrueMasks(np.zeros(mask_size[::-1], int), unsure_of=[0])
+        with self._counting:
+            if len(self.prepared) == self.fail_after:
+                raise Interrupted
+            self.prepared.append(name)
+            count = len(self.prepared)
+        camera = self.tabletop.cameras[name].resized(*mask_size)
         shot = self.tabletop.shoot(camera)
         ids = shot.ids.copy()
-        if len(self.prepared) <= self.split_views:
+        if count <= self.split_views:
             ids[(ids == self.split) & (camera.unproject(shot.depth)[..., 0] > 0)] = 99
-        return TrueMasks(ids, shot.ids, self.unsure_of)
+        return self.masks(camera, ids, shot.ids)
+
+    def masks(self, camera, ids, wholes):
+        return TrueMasks(ids, wholes, self.unsure_of)
 
 
 def ball_and_cap(tabletop, camera):
@@ -88,32 +100,16 @@ def ball_and_cap(tabletop, camera):
     )
 
 
-class CapMasks(TrueMasks):
-    def propose(self, points):
-        nested = super().propose(points)
-        for (x, y), proposals in zip(points, nested, strict=True):
-            proposals += [Proposal(self.cap, 0.8, 0.9)] * int(self.cap[round(y), round(x)])
-        return nested
-
-
 class CapSegmenter(TrueSegmenter):
-    """Also offers the top of the ball."""
+    """Also offers the top of the ball, for any point on the ball."""
 
-    def prepare(self, photo, mask_size):
-        masks = CapMasks(super().prepare(photo, mask_size).ids)
-        masks.cap = ball_and_cap(self.tabletop, self.tabletop.cameras[self.prepared[-1]].resized(*mask_size))[
-            1
+    def masks(self, camera, ids, wholes):
+        masks, (ball, cap) = TrueMasks(ids), ball_and_cap(self.tabletop, camera)
+        propose = masks.propose
+        masks.propose = lambda points: [
+            nested + [Proposal(cap, 0.9, 0.9)] * bool(cap.any() and ball[round(y), round(x)])
+            for (x, y), nested in zip(points, propose(points), strict=True)
         ]
-        return masks
-
-
-class EagerCapSegmenter(CapSegmenter):
-    """Offers the cap for any point, so that finding it does not rest on where a random one falls."""
-
-    def prepare(self, photo, mask_size):
-        masks = super().prepare(photo, mask_size)
-        cap, propose = [Proposal(masks.cap, 0.8, 0.9)] * bool(masks.cap.any()), masks.propose
-        masks.propose = lambda points: [nested + cap for nested in propose(points)]
         return masks
 
 
@@ -131,8 +127,22 @@ class ColourEmbedder:
         vectors = np.array([[name in text for name in COLOURS] + [1e-3] for text in texts], np.float32)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
-    def embed_images(self, pictures):
-        return self.embed_texts([main_colour(picture) for picture in pictures])
+    def embed_crops(self, pictures, masks):
+        things = [picture[mask >= mask.max()][None] for picture, mask in zip(pictures, masks, strict=True)]
+        return ColourEmbedder().embed_texts([*map(main_colour, things)])
+
+
+class ColourNouns:
+    """A noun of the vocabulary for each colour, at about SigLIP's scale."""
+
+    def __init__(self, **others):
+        usual = {"red": "apple", "yellow": "banana", "blue": "mug", "green": "cabbage", "brown": "basket"}
+        self._colours = {
+            f"a photo of a {noun}.": c for c, noun in (usual | {"grey": "floor"} | others).items()
+        }
+
+    def embed_texts(self, texts):
+        return 0.15 * ColourEmbedder().embed_texts([self._colours.get(text, "") for text in texts])
 
 
 class ColourDescriber:
@@ -150,7 +160,7 @@ class ColourDescriber:
         def reply(question, colour):
             if question.opening == "It is used for":
                 return "testing"
-            return colour if "colour" in question.text else f"{colour} block"
+            return "clay" if question.opening == "It is made of" else f"{colour} object"
 
         return [[reply(q, colour) for q in own] for own, colour in zip(questions, self.colours, strict=True)]
 
@@ -185,7 +195,7 @@ class Models:
     def __init__(self, segmenter=None, describer=None):
         self.the_segmenter, self.the_describer, self.asked_for = segmenter, describer or ColourDescriber(), []
 
-    def segmenter(self, name):
+    def segmenter(self, name, side):
         return self.the_segmenter
 
     def describer(self, name, int8=False):
@@ -196,6 +206,9 @@ class Models:
         return ColourEmbedder()
 
     text_embedder = image_embedder
+
+    def noun_embedder(self, name, int8=False):
+        return ColourNouns()
 
     def region_embedder(self, name):
         return ColourAndFacingEmbedder()

@@ -4,12 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from backends import launch_on_host
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from openvoxel.models import loading
-from openvoxel.raster import nearest, rasterizer
+from openvoxel.raster import rasterizer
 from openvoxel.raster.cpu import CpuLaunch
 
 GPU = torch.device("cuda")
@@ -71,15 +70,9 @@ class PretendGpu(TorchFunctionMode):
         return result
 
 
-def launch(kernel, job):
-    """The CPU's kernels where it has them, since CUDA's source is slow one thread at a time."""
-    (launch_on_host if kernel == "neighbours" else CpuLaunch())(kernel, job)
-
-
 @contextmanager
 def pretend_gpu():
     with pytest.MonkeyPatch.context() as patch, PretendGpu() as gpu:
-        for module in (rasterizer, nearest):
-            patch.setattr(module, "CudaLaunch", lambda device: launch)
+        patch.setattr(rasterizer, "CudaLaunch", lambda device: CpuLaunch())
         patch.setattr(loading, "choose_dtype", lambda device: torch.float32)
         yield gpu

@@ -5,15 +5,16 @@ import zlib
 
 import numpy as np
 
-from openvoxel.captioning.scene_map import Evidence, SceneObject
 from openvoxel.geometry.box import Box
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.groups import Groups
 from openvoxel.relations.shapes import Shapes
 from openvoxel.retrieval.finding import find_by_plan
 from openvoxel.retrieval.matcher import Matcher
 from openvoxel.retrieval.parser import parse
 from openvoxel.retrieval.search import Search, Sight
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.entries import SceneObject
+from openvoxel.scenemap.groups import Groups
 from openvoxel.settings import QuerySettings
 
 VOXEL = 0.01
@@ -55,15 +56,15 @@ class Room:
         parents = np.array([self.names.index(parent) + 1 for _, parent, _ in parts], np.int32)
         finest = np.repeat(np.arange(1, len(clouds) + 1), [*map(len, clouds)])
         wholes = np.r_[np.arange(len(things) + 1), parents][finest]
-        self.groups = Groups(
-            wholes, np.zeros((0, 2), int), np.zeros(0), {}, finest * (finest > len(things)), parents
-        )
+        self.groups = Groups(wholes, finest * (finest > len(things)), parents)
         points, rows = self.in_world(np.concatenate(clouds)), self.groups.voxel_rows()
         self.shapes = Shapes(points, np.full(len(points), VOXEL * scale), rows, self._turn[:, 2])
         nowhere = {"center": (0, 0, 0), "box": Box((0, 0, 0), (0, 0, 0)), "views": [], "thumbnail": ""}
         objects = [
             SceneObject(
                 id=id_,
+                kind="part" if id_ > len(things) else "thing",
+                confidence=1,
                 **dict.fromkeys(["caption", "category", "description"], name),
                 voxels=len(rows[id_]),
                 parent=self.groups.parent_of.get(id_),
@@ -73,8 +74,8 @@ class Room:
         ]
         embedder = WordEmbedder()
         vectors = embedder.embed_texts(self.names)
-        evidence = Evidence(0.16 * vectors, vectors[:, None])
-        self.matcher = Matcher(objects, evidence, self.groups, embedder, embedder, QuerySettings())
+        embeddings = Embeddings(0.16 * vectors, vectors[:, None])
+        self.matcher = Matcher(objects, embeddings, self.groups, embedder, embedder, QuerySettings())
 
     def in_world(self, points):
         return self._scale * (np.asarray(points) + 1000) @ self._turn.T

@@ -4,17 +4,17 @@ import json
 
 import numpy as np
 import pytest
-from doubles import EagerCapSegmenter, Models, TrueSegmenter
+from doubles import CapSegmenter, Models, TrueSegmenter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import openvoxel
 from openvoxel.errors import QueryError, SceneError
 from openvoxel.evaluation.metrics import mask_iou
-from openvoxel.grouping.groups import Groups
 from openvoxel.scene import pipeline
 from openvoxel.scene.corrected_groups import CorrectedGroups
 from openvoxel.scene.scene import Scene
+from openvoxel.scenemap.groups import Groups
 from openvoxel.stages import Progress
 
 
@@ -123,7 +123,7 @@ def test_running_a_stage_again_carries_corrections_over(scene, id_of, tabletop, 
     scene.merge([id_of["blue mug"], id_of["cap"]])
     scene.remove([id_of["floor"]])
     before = scene.query("prize", "test_0").mask
-    again = run_again(scene, capture, EagerCapSegmenter(tabletop, capture), changes)
+    again = run_again(scene, capture, CapSegmenter(tabletop, capture), changes)
     answer = again.query("prize", "test_0")
     assert mask_iou(answer.mask, before) > 70 and top_level_map(again)[answer.ids[0]]["renamed"]
     assert min(entry.center[2] for entry in again.objects) > 0.3
@@ -173,10 +173,7 @@ def test_any_corrections_leave_a_tree_that_holds_each_voxel_once(data):
         np.array([0, 1, 1, 1, 2, 2, 3, 4], np.int32),
         np.array([0, 0, 5, 6, 7, 8, 0, 0], np.int32),
     )
-    links = np.array([[1, 2], [2, 3]], np.int32)
-    groups = CorrectedGroups.of(
-        Groups(voxel_ids, links, np.ones(2), {}, parts, np.array([6, 1, 2, 2], np.int32))
-    )
+    groups = CorrectedGroups.of(Groups(voxel_ids, parts, np.array([6, 1, 2, 2], np.int32)))
     for kind in data.draw(st.lists(st.sampled_from(["merge", "split", "remove"]), max_size=6)):
         offered = [*groups.ids, *(groups.merged - groups.removed if kind == "split" else ())]
         ids = (
@@ -187,7 +184,7 @@ def test_any_corrections_leave_a_tree_that_holds_each_voxel_once(data):
         if ids and not (kind == "merge" and any(ids[0] in groups.families[other] for other in ids[1:])):
             groups = groups.after(kind, ids)
     rows = groups.voxel_rows()
-    assert all(len(own) for own in rows.values()) and set(groups.links.ravel()) <= set(groups.wholes)
+    assert all(len(own) for own in rows.values())
     assert (
         sorted(row for id_ in groups.wholes for row in rows[id_]) == np.flatnonzero(groups.kept)[1:].tolist()
     )

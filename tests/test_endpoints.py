@@ -7,7 +7,7 @@ import pytest
 from servers import Response, describe_anything, in_turn, says
 from textured import Notes
 
-from openvoxel.captioning.chat_wording import PHRASE_SCHEMA, Phrase
+from openvoxel.captioning.chat_captions import PHRASE_SCHEMA, Phrase
 from openvoxel.errors import PromptTooLong, ReplyError, ServerError, SetupError
 from openvoxel.models import completions
 from openvoxel.models.describe_anything import DescribeAnything

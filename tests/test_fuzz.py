@@ -20,12 +20,12 @@ from test_colmap import write as write_colmap
 from textured import Notes, colmap_model
 
 from openvoxel import OpenVoxelError, export_scene
-from openvoxel.captioning.wording import category_of
 from openvoxel.capture.layouts import read_capture
 from openvoxel.retrieval.finding import checked_query
 from openvoxel.retrieval.parser import parse
 from openvoxel.scene.scene import Scene
 from openvoxel.settings import Settings, load_profile
+from openvoxel.text import head_phrase
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 LONGER = int(os.environ.get("FUZZ_FACTOR", 1))
@@ -205,7 +205,7 @@ PHRASES = [
 def test_the_query_parser(words):
     with suppress(OpenVoxelError):
         plan = parse(checked_query(" ".join(words)))
-        assert len(plan.all_relations()) <= 8 and str(plan) and category_of(plan.words)
+        assert len(plan.all_relations()) <= 8 and str(plan) and head_phrase(plan.words)
 
 
 def test_profiles(tmp_path):

@@ -12,7 +12,7 @@ from PIL import Image
 from servers import ServedModels
 from tiny_qwen import save_tiny_qwen
 
-from openvoxel.captioning.chat_wording import PHRASE_SCHEMA
+from openvoxel.captioning.chat_captions import PHRASE_SCHEMA
 from openvoxel.errors import PromptTooLong, ReplyError, SetupError
 from openvoxel.models.loading import Loader
 from openvoxel.models.local_chat import LocalChat

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from itertools import chain
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -26,12 +27,13 @@ from openvoxel.errors import SetupError
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.models import loading
-from openvoxel.models.embedders import _AnyEncoder, unit_rows
+from openvoxel.models.embedders import Siglip, _AnyEncoder, unit_rows
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.model_files import ModelFiles
 from openvoxel.models.roles import Question
 from openvoxel.models.sam import Sam
 from openvoxel.models.text_towers import Bert
+from openvoxel.segmentation.crops import crop
 from openvoxel.settings import ModelSettings
 from openvoxel.stages import Progress
 from openvoxel.synthetic.room import Room
@@ -44,6 +46,10 @@ NAMES = ModelSettings()
 def library(monkeypatch, dtype=torch.float32):
     monkeypatch.setattr(loading, "choose_dtype", lambda device: dtype)
     return ModelLibrary(loading.Loader(torch.device("cpu"), Progress()))
+
+
+def whole_pictures(embedder, pictures):
+    return embedder.embed_crops(pictures, [np.full(picture.shape[:2], 255, np.uint8) for picture in pictures])
 
 
 @pytest.fixture(scope="module")
@@ -60,10 +66,12 @@ def things():
     )
 
 
-@pytest.mark.parametrize("name", [NAMES.segmenter, "facebook/sam-vit-base"])
-def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "side"), [(NAMES.segmenter, 512), (NAMES.segmenter, 1024), ("facebook/sam-vit-base", 512)]
+)
+def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, monkeypatch, name, side):
     photo, masks, _ = things
-    prepared = library(monkeypatch).segmenter(name).prepare(photo, (320, 240))
+    prepared = library(monkeypatch).segmenter(name, side).prepare(photo, (320, 240))
     ball, apple = masks["basketball"][::2, ::2], masks["red apple"][::2, ::2]
     middles = np.array([np.argwhere(mask).mean(axis=0)[::-1] for mask in (ball, apple)])
     for truth, nested in zip((ball, apple), prepared.propose(middles), strict=True):
@@ -75,10 +83,12 @@ def test_sam_finds_the_thing_under_a_point_and_completes_a_piece_of_it(things, m
     assert mask_iou(prepared.refine(middles[:1], middles[1:], 20.0 * piece - 20.0 * apple), ball) > 75
 
 
-def test_our_encoder_and_decoder_give_the_masks_of_transformers_own(things, monkeypatch):
+@pytest.mark.parametrize("side", [512, 1024])
+def test_our_encoder_and_decoder_give_the_masks_of_transformers_own(things, monkeypatch, side):
     loader = library(monkeypatch)._loader
     photos = [
-        Sam(NAMES.segmenter, loader, stock=flag).prepare(things[0], (320, 240)) for flag in (False, True)
+        Sam(NAMES.segmenter, loader, side, stock=flag).prepare(things[0], (320, 240))
+        for flag in (False, True)
     ]
     points = np.random.default_rng(0).uniform(0, 240, (5, 2))
     boxes = np.array([[[100, 60], [180, 140]], [[20, 100], [90, 200]], [[200, 90], [260, 150]]])
@@ -94,8 +104,8 @@ def test_bfloat16_sees_the_same(things, monkeypatch):
     seen = []
     for dtype in (torch.float32, torch.bfloat16):
         models = library(monkeypatch, dtype)
-        [nested] = models.segmenter(NAMES.segmenter).prepare(photo, (320, 240)).propose(middle)
-        [vector] = models.image_embedder(NAMES.image_embedder).embed_images([crops["red apple"]])
+        [nested] = models.segmenter(NAMES.segmenter, 512).prepare(photo, (320, 240)).propose(middle)
+        [vector] = whole_pictures(models.image_embedder(NAMES.image_embedder), [crops["red apple"]])
         seen.append((max(nested, key=lambda proposal: proposal.score).mask, vector))
     (mask, vector), (quick_mask, quick_vector) = seen
     assert mask_iou(mask, quick_mask) > 98 and vector @ quick_vector > 0.995
@@ -104,7 +114,7 @@ def test_bfloat16_sees_the_same(things, monkeypatch):
 def test_8_bits_see_the_same(things, monkeypatch):
     pictures, models = [things[2]["red apple"], things[2]["basketball"]], library(monkeypatch)
     full, quick = (models.image_embedder(NAMES.image_embedder, int8=flag) for flag in (False, True))
-    assert (full.embed_images(pictures) * quick.embed_images(pictures)).sum(axis=1).min() > 0.99
+    assert (whole_pictures(full, pictures) * whole_pictures(quick, pictures)).sum(axis=1).min() > 0.99
     assert full.embed_texts(["a ball"])[0] @ quick.embed_texts(["a ball"])[0] > 0.99
     question = Question("What colour does this thing have?", "Its colour is")
     [[apple], [ball]] = models.describer(NAMES.describer, int8=True).look(pictures).ask([[question]] * 2, 4)
@@ -139,7 +149,7 @@ def test_smolvlm_says_what_generate_would_whatever_the_batch(things, monkeypatch
 def test_siglips_separate_towers_match_the_whole_model(things, monkeypatch):
     texts, pictures = ["banana", "blue mug"], [things[2]["banana"], things[2]["blue mug"]]
     embedder = library(monkeypatch).image_embedder(NAMES.image_embedder)
-    ours = embedder.embed_texts([text.upper() for text in texts]) @ embedder.embed_images(pictures).T
+    ours = embedder.embed_texts([text.upper() for text in texts]) @ whole_pictures(embedder, pictures).T
     inputs = AutoProcessor.from_pretrained(NAMES.image_embedder)(
         text=texts,
         images=[*map(Image.fromarray, pictures)],
@@ -151,6 +161,30 @@ def test_siglips_separate_towers_match_the_whole_model(things, monkeypatch):
         whole = AutoModel.from_pretrained(NAMES.image_embedder)(**inputs)
     np.testing.assert_allclose(ours, whole.text_embeds @ whole.image_embeds.T, atol=1e-4)
     assert ours.argmax(axis=1).tolist() == [0, 1]
+
+
+def test_a_mask_says_which_of_two_things_in_a_crop_is_meant(things, monkeypatch):
+    (photo, masks, _), names = things, ["banana", "blue mug"]
+    embedder = library(monkeypatch).image_embedder(NAMES.image_embedder)
+    halves = [crop(photo, masks[name]) for name in names]
+    pair = np.hstack([cv2.resize(half.picture, (128, 224)) for half in halves])
+    left, right = (cv2.resize(half.mask, (128, 224)) for half in halves)
+    vectors = embedder.embed_crops([pair] * 2, [np.hstack([left, 0 * right]), np.hstack([0 * left, right])])
+    assert (vectors @ embedder.embed_texts(names).T).argmax(axis=1).tolist() == [0, 1]
+
+
+def test_a_noun_is_embedded_once_and_a_damaged_cache_only_costs_time(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path))
+    asked, embed = [], Siglip.embed_texts
+    monkeypatch.setattr(
+        Siglip, "embed_texts", lambda self, texts: (asked.extend(texts), embed(self, texts))[1]
+    )
+    nouns = library(monkeypatch).noun_embedder(NAMES.image_embedder)
+    first, second = nouns.embed_texts(["kayak", "oar"]), nouns.embed_texts(["oar", "buoy", "kayak"])
+    assert asked == ["kayak", "oar", "buoy"] and np.array_equal(second[[2, 0]], first)
+    [file] = tmp_path.rglob("*.safetensors")
+    file.write_bytes(file.read_bytes()[:-9])
+    np.testing.assert_allclose(nouns.embed_texts(["oar"]), first[1:], atol=1e-5)
 
 
 def test_sentence_embeddings_ignore_padding_and_know_synonyms(monkeypatch):
@@ -193,7 +227,7 @@ def test_a_siglip_in_shards_reads_odd_texts_as_transformers_does(monkeypatch, tm
 def test_a_folder_without_a_model_or_with_the_wrong_one_is_named(monkeypatch, tmp_path):
     for name in (str(tmp_path), NAMES.text_embedder):
         with pytest.raises(SetupError, match=name):
-            library(monkeypatch).image_embedder(name).embed_images([np.zeros((8, 8, 3), np.uint8)])
+            whole_pictures(library(monkeypatch).image_embedder(name), [np.zeros((8, 8, 3), np.uint8)])
         with pytest.raises(SetupError, match=name):
             library(monkeypatch).image_embedder(name).embed_texts(["a ball"])
 

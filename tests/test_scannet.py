@@ -36,7 +36,7 @@ class WallsFloorsAndTables(ColourAndFacingEmbedder):
             [re.sub("|".join(named), lambda word: named[word[0]], text) for text in texts]
         )
 
-    embed_images = ColourEmbedder().embed_images
+    embed_crops = ColourEmbedder().embed_crops
 
 
 class ScanNetModels(Models):

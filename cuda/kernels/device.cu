@@ -41,7 +41,6 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "render.h"
 #include "lift.h"
 #include "gradient.h"
-#include "neighbours.h"
 
 OV_FN int thread_column() { return blockIdx.x * blockDim.x + threadIdx.x; }
 OV_FN int thread_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
@@ -60,9 +59,4 @@ extern "C" __global__ void shade(const ShadeJob job) { shade_packet(job, thread_
 
 extern "C" __global__ void gradient(const GradientJob job) {
   gradient_packet(job, thread_column(), thread_row());
-}
-
-extern "C" __global__ void neighbours(const NeighbourJob job) {
-  const int voxel = (blockIdx.x * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
-  if (voxel < job.count) find_neighbours(job, voxel);
 }

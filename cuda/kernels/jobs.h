@@ -3,7 +3,6 @@
 
 constexpr int kMaxLevel = 16;
 constexpr int kMaxChannels = 4;
-constexpr int kNeighbours = 16;
 
 struct Voxels {
   const int* children;     // [nodes, 8]: 0 = empty, > 0 = a node, < 0 = ~voxel. Node 0 is the root.
@@ -72,12 +71,4 @@ struct GradientJob {
   unsigned long long* by_density;  // [M]
   unsigned long long* by_voxel;    // [N, 4] dloss/drgb, then the sum of |alpha * dloss/dalpha|
   float fixed_point_one;
-};
-
-// On a GPU only, with one thread a voxel.
-struct NeighbourJob {
-  const int* children;  // as in Voxels, and leading to all of them
-  const int* centres;   // [N, 3] in halves of the finest cell
-  int* rows;            // [N, kNeighbours]
-  int count;
 };

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from openvoxel.captioning.chat_wording import ChatCaptioner
-from openvoxel.captioning.wording import prompts_text
+from openvoxel.captioning.chat_captions import ChatCaptioner
+from openvoxel.captioning.questions import QuestionCaptioner
 from openvoxel.models.describe_anything import DescribeAnything
 from openvoxel.models.library import ModelLibrary
-from openvoxel.models.roles import Describer
 from openvoxel.models.servers import Servers
-from openvoxel.settings import Settings
-from openvoxel.stages import Progress
+from openvoxel.settings import Settings, built_in_prompt
+from openvoxel.stages import Checkpoints, Progress
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,14 @@ class CaptionPlan:
 
     def models_and_prompts(self) -> list[object]:
         models, prompts = self.settings.models, self.settings.prompts
-        embedders = [models.image_embedder, models.text_embedder]
+        embedders = [
+            models.image_embedder,
+            models.text_embedder,
+            prompts.text("vocabulary"),
+            prompts.text("nouns"),
+        ]
         if self._asks_questions:
-            return [self.authors, *embedders, prompts_text()]
+            return [self.authors, *embedders, built_in_prompt("questions")]
         texts = [prompts.text(name) for name in ("caption", "describe", "marking")]
         return [self.authors, *embedders, texts, self.settings.chat.max_pixels]
 
@@ -69,10 +73,11 @@ class CaptionPlan:
         elif chat_url and not settings.query.uses_chat:
             progress.note("--chat-url is not used: these settings need no chat model. See --profile large.")
 
-    def writer(self, library: ModelLibrary) -> Describer | ChatCaptioner:
+    def writer(self, library: ModelLibrary, replies: Checkpoints) -> QuestionCaptioner | ChatCaptioner:
         settings, dam_url = self.settings, self.servers.dam_url
         if self._asks_questions:
-            return library.describer(settings.models.describer, int8=settings.caption.int8)
+            name, int8 = settings.models.describer, settings.caption.int8
+            return QuestionCaptioner(lambda: library.describer(name, int8=int8), replies)
         return ChatCaptioner(
             DescribeAnything(dam_url, settings.chat.timeout) if dam_url and self._uses_dam else None,
             library.chat(settings.models.chat, settings.chat, self.servers.chat_url)

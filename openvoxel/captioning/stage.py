@@ -2,127 +2,148 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
-from openvoxel.captioning.chat_wording import ChatCaptioner
+from openvoxel.captioning.chat_captions import ChatCaptioner
+from openvoxel.captioning.colours import colour_name
 from openvoxel.captioning.entries import Entries, thumbnail_name
-from openvoxel.captioning.scene_map import Evidence, SceneMap
-from openvoxel.captioning.sightings import Cutout, Sightings
-from openvoxel.captioning.wording import UNNAMED_PART, Wording, describe
-from openvoxel.capture.views import View
-from openvoxel.grouping.groups import Groups
-from openvoxel.models.roles import Describer, ImageEmbedder, TextEmbedder
-from openvoxel.models.streams import side_by_side
+from openvoxel.captioning.naming import named
+from openvoxel.captioning.questions import QuestionCaptioner, with_replies, with_unlisted_names
+from openvoxel.models.roles import TextEmbedder
 from openvoxel.raster.rasterizer import Rasterizer
-from openvoxel.relations.up import up_direction
+from openvoxel.relations.floor import floor_from_world
+from openvoxel.scenemap.classifier import NounClassifier, noun_prompt
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.entries import Caption, Kind, SceneMap
+from openvoxel.scenemap.groups import Groups
+from openvoxel.scenemap.observations import Observation, Observations
+from openvoxel.scenemap.vocabulary import STRUCTURE, UNDERFOOT
+from openvoxel.segmentation.crops import CropEmbedder, Photos
 from openvoxel.settings import CaptionSettings
-from openvoxel.stages import Checkpoints, Progress, load_value, save_value
+from openvoxel.stages import Checkpoints, Progress
 
-EMBEDDED_AT_ONCE, CAPTIONED_AT_ONCE = 48, 16
+CUT_AT_ONCE, CAPTIONED_AT_ONCE = 128, 16
 THUMBNAIL_SIZE = 192
 PART_VIEWS = 2
 
 
 @dataclass(frozen=True)
 class CaptionModels:
-    writer: Describer | ChatCaptioner
-    # Made once for pictures and once for texts, so that the two towers are never in memory together.
-    image_embedder: Callable[[], ImageEmbedder]
+    """Those that are made on demand are large, and are never in memory together."""
+
+    crop_embedder: Callable[[], CropEmbedder]
+    classifier: NounClassifier
+    writer: Callable[[], QuestionCaptioner | ChatCaptioner]
+    noun_embedder: Callable[[], TextEmbedder]  # in the crops' space
     text_embedder: TextEmbedder
 
 
 def caption(
     rasterizer: Rasterizer,
     groups: Groups,
-    views: Sequence[View],
+    observations: Observations,
+    photos: Photos,
     models: CaptionModels,
     settings: CaptionSettings,
+    metres_per_unit: float | None,
     progress: Progress,
     checkpoints: Checkpoints,
-) -> tuple[SceneMap, Evidence, dict[str, np.ndarray]]:
+) -> tuple[SceneMap, Embeddings, dict[str, np.ndarray]]:
     """The map, its embeddings, and the thumbnails under the names that the map gives them."""
-    up = np.array(settings.up or up_direction(rasterizer, [view.camera for view in views]))
-    entries = Entries(rasterizer.model, groups, up / np.linalg.norm(up))
-    sightings = Sightings(rasterizer, groups, views)
-    ranked_views = sightings.best_views(entries.centers, max(settings.views, settings.frames))
-    best_views = {
-        id_: ranked[: min(settings.views, PART_VIEWS) if id_ > groups.count else settings.views]
-        for id_, ranked in ranked_views.items()
+    best = {
+        id_: observations[id_][: min(settings.views, PART_VIEWS) if id_ > groups.count else settings.views]
+        for id_ in groups.ids
     }
+    image = models.crop_embedder().mean_embeddings([*best.values()], "Looking at objects and parts")
+    captions, thumbnails = named(groups, image, models.classifier), {}
+    for batch in progress.batches("Cutting out thumbnails", groups.ids, CUT_AT_ONCE):
+        for id_, crop in zip(batch, photos.crops([best[id_][0] for id_ in batch]), strict=True):
+            colours, category = colour_name(crop), captions[id_].category
+            captions[id_] = replace(captions[id_], appearance=colours, description=f"{colours} {category}")
+            small = ImageOps.contain(Image.fromarray(crop.picture), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+            thumbnails[thumbnail_name(id_)] = np.array(small)
 
-    pictures, thumbnails = _looks(
-        sightings, best_views, models.image_embedder(), rasterizer.device, progress, checkpoints
-    )
-    judge = models.image_embedder()
+    by_questions = settings.method == "questions"
+    ids = [id_ for id_ in (groups.wholes if by_questions else groups.ids) if id_ not in groups.structure]
+    shown = {id_: observations[id_][: settings.frames] for id_ in ids}
+    if settings.masks == "rendered" and not by_questions:
+        shown = _rendered(shown, rasterizer, groups, photos)
+    written = _written(models.writer(), shown, captions, photos, progress, checkpoints)
+    finish = with_unlisted_names if by_questions else _with_confidences
+    if ids:
+        finished = finish(written, image[np.array(ids) - 1], models.classifier, models.noun_embedder())
+        captions.update(zip(ids, finished, strict=True))
 
-    def write(ids: list[int]) -> list[Wording]:
-        if isinstance(models.writer, ChatCaptioner):
-            frames = {id_: ranked_views[id_][: settings.frames] for id_ in ids}
-            regions = sightings.regions(frames, rendered_masks=settings.masks == "rendered")
-            return models.writer.caption(regions, checkpoints)
-        cutouts = sightings.cutouts({id_: best_views[id_][:1] for id_ in ids})
-        portraits = [best.portrait() for [best] in cutouts.values()]
-        return describe(models.writer, judge, portraits, pictures[np.array(ids) - 1])
-
-    wordings = dict.fromkeys(groups.ids, UNNAMED_PART)
-    named = groups.ids if isinstance(models.writer, ChatCaptioner) else groups.wholes
-    for batch in _batches("Captioning objects", named, CAPTIONED_AT_ONCE, progress):
-        written = load_value(checkpoints, f"wordings-{batch[0]}", list[Wording])
-        if written is None:
-            save_value(checkpoints, f"wordings-{batch[0]}", written := write(batch))
-        wordings.update(zip(batch, written, strict=True))
-
-    names = {id_: [view.name for view in chosen] for id_, chosen in best_views.items()}
-    add_placement = settings.method == "questions" or (settings.canonical and settings.placement == "graph")
     # Without the graph's placement, which would make a thing answer to the name of its support.
-    texts = models.text_embedder.embed_texts(
-        [text for wording in wordings.values() for text in astuple(wording)]
+    texts = [text for own in captions.values() for text in (own.description, own.category, str(own))]
+    vectors = models.text_embedder.embed_texts(texts)
+    structure = _structure(groups, captions, models.classifier)
+    underfoot = [id_ for id_, name in structure.items() if name in UNDERFOOT]
+    floor = floor_from_world(rasterizer.model, groups.voxels_of(underfoot[:1]), photos.up, metres_per_unit)
+    kinds: dict[int, Kind] = {
+        id_: "part" if id_ > groups.count else "structure" if id_ in structure else "thing"
+        for id_ in groups.ids
+    }
+    scene_map = Entries(rasterizer.model, groups, photos.up, floor).scene_map(
+        captions,
+        kinds,
+        {id_: [seen.view for seen in own] for id_, own in best.items()},
+        groups.partial,
+        add_placement=by_questions or (settings.canonical and settings.placement == "graph"),
     )
-    evidence = Evidence(pictures, texts.reshape(len(wordings), -1, texts.shape[1]))
-    return entries.scene_map(wordings, names, add_placement=add_placement), evidence, thumbnails
+    return scene_map, Embeddings(image, vectors.reshape(len(captions), -1, vectors.shape[1])), thumbnails
 
 
-def _batches(task: str, ids: list[int], size: int, progress: Progress) -> Iterator[list[int]]:
-    for start in range(0, len(ids), size):
-        progress.update(task, start, len(ids))
-        yield ids[start : start + size]
-    progress.update(task, len(ids), len(ids))
-
-
-def _looks(
-    sightings: Sightings,
-    views: dict[int, list[View]],
-    embedder: ImageEmbedder,
-    device: torch.device,
+def _written(
+    writer: QuestionCaptioner | ChatCaptioner,
+    shown: Observations,
+    captions: Mapping[int, Caption],
+    photos: Photos,
     progress: Progress,
     checkpoints: Checkpoints,
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each id's embedding, and the thumbnails."""
-    pictures: list[np.ndarray] = []
-    thumbnails: dict[str, np.ndarray] = {}
-    for batch in _batches("Looking at objects and parts", [*views], EMBEDDED_AT_ONCE, progress):
-        cutouts = sightings.cutouts({id_: views[id_] for id_ in batch})
-        saved = checkpoints.load(f"pictures-{batch[0]}")
-        if saved is None:
-            saved = {"pictures": _embedded([*cutouts.values()], embedder, device)}
-            checkpoints.save(f"pictures-{batch[0]}", saved)
-        pictures.append(saved["pictures"])
-        thumbnails |= {thumbnail_name(id_): _thumbnail(cutouts[id_][0]) for id_ in batch}
-    return np.concatenate(pictures), thumbnails
+) -> list[Caption]:
+    written: list[Caption] = []
+    for batch in progress.batches("Captioning objects", [*shown], CAPTIONED_AT_ONCE):
+        if isinstance(writer, ChatCaptioner):
+            written += writer.caption({id_: photos.regions(shown[id_]) for id_ in batch}, checkpoints)
+        else:
+            pictures = [crop.picture for crop in photos.crops([shown[id_][0] for id_ in batch])]
+            replies = writer.replies(pictures, [captions[id_].category for id_ in batch])
+            written += [with_replies(captions[id_], own) for id_, own in zip(batch, replies, strict=True)]
+    return written
 
 
-def _embedded(cutouts: list[list[Cutout]], embedder: ImageEmbedder, device: torch.device) -> np.ndarray:
-    def mean(views: list[Cutout]) -> np.ndarray:
-        return embedder.embed_images([crop for cutout in views for crop in cutout.evidence()]).mean(axis=0)
+def _with_confidences(
+    captions: list[Caption], embeddings: np.ndarray, classifier: NounClassifier, embedder: TextEmbedder
+) -> list[Caption]:
+    """For categories that a chat model chose."""
+    vectors = embedder.embed_texts([noun_prompt(own.category) for own in captions])
+    return [
+        replace(own, confidence=classifier.confidence(own.category, vector, embedding))
+        for own, vector, embedding in zip(captions, vectors, embeddings, strict=True)
+    ]
 
-    embeddings = np.array(side_by_side(mean, cutouts, device))
-    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
+
+def _structure(groups: Groups, captions: Mapping[int, Caption], classifier: NounClassifier) -> dict[int, str]:
+    """The largest first. The paper's grouping knows no structure, which then shows only in a caption."""
+    nouns = {id_: classifier.vocabulary.find(captions[id_].category.lower()) for id_ in groups.wholes}
+    return {id_: noun.name for id_, noun in nouns.items() if noun and STRUCTURE in noun.broader}
 
 
-def _thumbnail(cutout: Cutout) -> np.ndarray:
-    return np.array(ImageOps.contain(Image.fromarray(cutout.picture), (THUMBNAIL_SIZE, THUMBNAIL_SIZE)))
+def _rendered(
+    shown: Observations, rasterizer: Rasterizer, groups: Groups, photos: Photos
+) -> dict[int, list[Observation]]:
+    """The same views, with the masks that the voxels give."""
+    rendered = {id_: [*own] for id_, own in shown.items()}
+    for name, shape in {(seen.view, seen.shape) for own in shown.values() for seen in own}:
+        voxels = rasterizer.trace(photos.camera(name).resized(*shape[::-1])).voxels()
+        finest = np.where(voxels >= 0, groups.finest_ids[voxels], 0)
+        for id_, own in rendered.items():
+            for row, seen in enumerate(own):
+                if seen.view == name and (mask := np.isin(finest, groups.families[id_])).any():
+                    own[row] = Observation.of(name, mask)
+    return rendered

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from openvoxel.cli.terminal import point, print_table, printable
 
 if TYPE_CHECKING:
-    from openvoxel.captioning.scene_map import SceneObject
     from openvoxel.retrieval.finding import Check
     from openvoxel.scene.answers import Answer
+    from openvoxel.scenemap.entries import SceneMap, SceneObject
 
 
 def print_json(answer: Answer, view: str | None, *, explain: bool) -> None:
@@ -66,14 +66,37 @@ def print_explanation(answer: Answer, objects: Mapping[int, SceneObject]) -> Non
     print_table(["candidate", "looks", "caption", "belief", "relations"], rows)
 
 
-def print_objects(objects: Mapping[int, SceneObject], *, parts: bool) -> None:
+def print_objects(scene_map: SceneMap, metres_per_unit: float | None, *, parts: bool) -> None:
+    """The things by name, and then the structure."""
+    objects, scale, unit = scene_map.by_id, metres_per_unit or 1, " (m)" * bool(metres_per_unit)
+
+    def length(value: float) -> str:
+        return f"{scale * value:.2f}" if metres_per_unit else f"{value:.3g}"
+
     def rows(entry: SceneObject, depth: int) -> Iterator[tuple[str, ...]]:
-        yield f"{'  ' * depth}{entry.id}", point(entry.center), point(entry.box.size, " x "), entry.caption
+        size = entry.upright_box.size if entry.upright_box else entry.box.size
+        yield (
+            f"{'  ' * depth}{entry.id}",
+            f"{entry.confidence:.2f}",
+            " x ".join(map(length, size)) + " *" * entry.partial,
+            "" if entry.above_floor is None else length(max(0.0, entry.above_floor)),
+            entry.caption,
+        )
         for child in entry.children if parts else ():
             yield from rows(objects[child], depth + 1)
 
     wholes = [entry for entry in objects.values() if entry.parent is None]
-    print_table(["id", "center", "size", "caption"], [row for entry in wholes for row in rows(entry, 0)])
+    wholes.sort(key=lambda entry: (entry.kind != "thing", entry.category.casefold()))
+    heads = ["id", "confidence", f"length x width x height{unit}", f"above floor{unit}", "caption"]
+    table = [row for entry in wholes for row in rows(entry, 0)]
+    print_table(heads, table)
+    notes = {
+        "* Seen only in part, so it may be larger.": any(row[2].endswith("*") for row in table),
+        "The capture has no scale, so lengths are in its own units.": not metres_per_unit,
+        "The map has no floor to measure heights from.": not scene_map.floor_from_world,
+    }
+    for note in filter(notes.get, notes):
+        print(note, file=sys.stderr)
 
 
 def _ids(ids: Sequence[int]) -> str:

@@ -95,7 +95,7 @@ def list_objects(
     parts: Annotated[bool, typer.Option("--parts", help="Show each object's parts under it.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show the objects as a table."""
+    """Show the things as a table, and then the floor, walls and ceiling."""
     from openvoxel.scene.corrections import read_corrections
     from openvoxel.scene.folder import SceneFolder
 
@@ -104,4 +104,4 @@ def list_objects(
     if as_json:
         print(json.dumps(scene_map.model_dump(), indent=2))
     else:
-        answers.print_objects(scene_map.by_id, parts=parts)
+        answers.print_objects(scene_map, folder.manifest.metres_per_unit, parts=parts)

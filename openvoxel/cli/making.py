@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from pathlib import Path
 from statistics import fmean
 from textwrap import shorten
@@ -125,13 +126,17 @@ def _as_written(value: object) -> str:
 
 def run_stages(request: Request) -> None:
     from openvoxel.scene import pipeline
-    from openvoxel.scene.folder import SCENE_MAP
+    from openvoxel.scene.corrections import read_scene_map
+    from openvoxel.scene.folder import SCENE_MAP, SceneFolder
 
     with showing_progress() as progress:
         pipeline.run(request, progress)
     if "build" in request.stages:
         _report_held_out(request.scene, request.device)
     if "caption" in request.stages:
+        scene_map = read_scene_map(SceneFolder(request.scene))
+        up = ",".join(f"{round(value, 2) + 0:g}" for value in scene_map.up or ())
+        print(f"Up is {up}. If it is not, pass --set caption.up=X,Y,Z.", file=sys.stderr)
         print(printable(str(request.scene / SCENE_MAP)))
 
 

@@ -7,7 +7,7 @@ import math
 import cv2
 import numpy as np
 
-from openvoxel.grouping.matching import iou, overlaps
+from openvoxel.grouping.association import iou, overlaps
 
 BAND_WIDTH = 0.02  # of the picture's diagonal
 

@@ -8,13 +8,13 @@ import jinja2
 import numpy as np
 import torch
 
-from openvoxel.captioning.scene_map import SceneObject
 from openvoxel.capture.images import encode_image
 from openvoxel.capture.views import evenly_spaced
 from openvoxel.export.drawing import numbered
 from openvoxel.export.palette import id_hex
 from openvoxel.export.selection import Selection
 from openvoxel.scene.contents import Contents
+from openvoxel.scenemap.entries import SceneObject
 
 OVERVIEWS = 6
 OVERVIEW_SIZE = 720

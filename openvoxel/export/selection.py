@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from openvoxel.captioning.scene_map import SceneObject
 from openvoxel.errors import QueryError
 from openvoxel.scene.contents import Contents
+from openvoxel.scenemap.entries import SceneObject
 from openvoxel.voxels.model import VoxelModel
 
 # Fainter voxels soften a rendering's edges, and would be haze in a cloud of points.

@@ -85,6 +85,12 @@ class Camera:
     def limited_to(self, longest_side: int) -> Camera:
         return self.resized(*size_within((self.width, self.height), longest_side))
 
+    def quarter_turns(self, up: np.ndarray) -> int:
+        """How often ``np.rot90`` must turn its picture for the world's ``up`` to be at the top."""
+        x, y, _ = up @ self.rotation
+        # Looking straight down, any side may be the top.
+        return round(np.arctan2(x, -y) / (np.pi / 2)) % 4 if np.hypot(x, y) > 0.25 else 0
+
     def rays(self) -> np.ndarray:
         """[H, W, 3] world directions, scaled so that depth times direction reaches the point."""
         if self.lens:

@@ -32,3 +32,16 @@ def surface_normals(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
         around = points[rows] - points[rows].mean(axis=1, keepdims=True)
         normals.append(np.linalg.eigh(around.swapaxes(1, 2) @ around)[1][:, :, 0])
     return np.concatenate(normals).astype(np.float32)
+
+
+def neighbour_pairs(neighbours: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+    """[E, 2] each pair of different points once, from [P, k] rows, of which ``kept`` may leave some out."""
+    pairs = np.stack(np.broadcast_arrays(np.arange(len(neighbours))[:, None], neighbours), axis=-1)
+    return distinct_pairs(pairs.reshape(-1, 2) if kept is None else pairs[kept])
+
+
+def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
+    """Of [n, 2] numbers, each pair of different ones once, with the lower first."""
+    (first, second), size = pairs[pairs[:, 0] != pairs[:, 1]].T, pairs.max(initial=0) + 1
+    ends = np.minimum(first, second), np.maximum(first, second)
+    return np.stack(coo_array((np.ones(len(first), bool), ends), (size, size)).tocsr().tocoo().coords, axis=1)

@@ -1,70 +1,138 @@
-"""Counts, over all views, how often two groups lie in one mask."""
+"""Grouping by view consensus: superpoints are clustered into a tree, which gives objects and their parts.
+
+The clustering follows SAI3D (Yin et al., CVPR 2024), on nested masks instead of flat ones.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
 import numpy as np
-from torch import Tensor
+from scipy.sparse import eye_array
 
-from openvoxel.grouping.masks import Masks
-
-# Each is for groups of like colours and for groups of unlike ones. Two groups become one if, in this share
-# of their views, the winning mask held both.
-MERGE_SHARES = (0.5, 0.7)
-# Touching groups are pieces of one whole if, in this share of their views, some mask held both.
-WHOLE_SHARES = (0.6, 0.85)
-
-
-class Togetherness:
-    def __init__(self, ids: np.ndarray) -> None:
-        """``ids`` are the groups to follow."""
-        self._ids = ids
-        self._together = np.zeros((len(ids), len(ids)), np.float32)
-        self._judged = np.zeros_like(self._together)
-
-    def add(self, known: Tensor, masks: Masks) -> None:
-        """One view: its groups [H, W] and its masks, which may nest."""
-        shared, areas = masks.overlaps(known, int(self._ids.max(initial=0)) + 1)
-        areas = areas[self._ids]
-        held = (shared[:, self._ids] > areas / 2).astype(np.float32)
-        rows = np.flatnonzero(held.any(axis=0))
-        # A view counts for more, the more it shows of the smaller of the two.
-        weight = np.sqrt(np.minimum.outer(areas[rows], areas[rows]))
-        self._judged[np.ix_(rows, rows)] += weight
-        self._together[np.ix_(rows, rows)] += weight * (held[:, rows].T @ held[:, rows] > 0)
-
-    def shares(self) -> np.ndarray:
-        """[I, I] the share of the views of both in which some mask held both."""
-        return self._together / self._judged.clip(min=1e-9)
-
-    def merges(self, unlikeness: np.ndarray) -> np.ndarray:
-        """[M, 2] pairs to join, surest first. Joined groups pool their evidence, so that a scrap
-        between two things cannot tie them together."""
-        together, merges = self._together.copy(), []
-        needed = np.interp(unlikeness, (0, 1), MERGE_SHARES) * self._judged
-        np.fill_diagonal(together, 0)
-        while together.size:
-            margin = together - needed
-            kept, gone = np.unravel_index(margin.argmax(), margin.shape)
-            if margin[kept, gone] <= 0:
-                break
-            merges.append((self._ids[gone], self._ids[kept]))
-            for table in (together, needed):
-                table[kept] += table[gone]
-                table[:, kept] += table[:, gone]
-                table[gone] = table[:, gone] = table[kept, kept] = 0
-        return np.array(merges, np.int64).reshape(-1, 2)
+from openvoxel.capture.views import View
+from openvoxel.grouping import structure
+from openvoxel.grouping.boundaries import refined
+from openvoxel.grouping.clustering import Clustering, cluster
+from openvoxel.grouping.objects import SAME_NODE, ObjectReader, Objects
+from openvoxel.grouping.observing import membership
+from openvoxel.grouping.options import ConsensusOptions
+from openvoxel.grouping.parts import find_parts
+from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.recognition import Moments, Recogniser
+from openvoxel.grouping.region_graph import one_hot
+from openvoxel.grouping.stage import numbers_by_size
+from openvoxel.grouping.surface import Surface
+from openvoxel.grouping.tree import numbered
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.scenemap.classifier import NounClassifier
+from openvoxel.scenemap.groups import Groups
+from openvoxel.scenemap.vocabulary import UNDERFOOT
+from openvoxel.segmentation.alignment import Alignment
+from openvoxel.segmentation.crops import CropEmbedder
+from openvoxel.segmentation.keyframes import choose_keyframes
+from openvoxel.segmentation.stage import Segmentation
+from openvoxel.settings import GroupSettings
+from openvoxel.stages import Progress
 
 
-def wholes(links: np.ndarray, shares: np.ndarray, unlikeness: np.ndarray, count: int) -> np.ndarray:
-    """For each id, the largest piece of its whole. Ids run from the largest group, and links from the lower.
+@dataclass(frozen=True)
+class ConsensusGrouper:
+    segmentation: Segmentation
+    embedder: CropEmbedder
+    classifier: NounClassifier
+    settings: GroupSettings
+    progress: Progress
+    options: ConsensusOptions = field(default_factory=ConsensusOptions)
 
-    A piece follows only its surest link to a larger one, so that a scrap cannot tie two things together.
-    """
-    heads = np.arange(count + 1)
-    needed = np.interp(unlikeness, (0, 1), WHOLE_SHARES)
-    for row in np.argsort(shares, kind="stable"):
-        if shares[row] >= needed[row]:
-            heads[links[row, 1]] = links[row, 0]
-    for id_ in range(len(heads)):
-        heads[id_] = heads[heads[id_]]
-    return heads
+    def group(self, rasterizer: Rasterizer, views: Sequence[View]) -> tuple[Groups, list[Keyframe]]:
+        keyframes = self.keyframes(rasterizer, views)
+        if not any(len(keyframe.on_photo) and keyframe.voxels.max() >= 0 for keyframe in keyframes):
+            return Groups(np.zeros(len(rasterizer.model), np.int32)), keyframes
+        return self.read(cluster(rasterizer.model, keyframes, self.options)), keyframes
+
+    def keyframes(self, rasterizer: Rasterizer, views: Sequence[View]) -> list[Keyframe]:
+        settings, up = self.settings, self.embedder.photos.up
+        chosen = choose_keyframes(
+            views, rasterizer, settings.max_views, self.options.keyframes, self.progress
+        )
+        found = zip(
+            chosen, self.segmentation.masks(chosen, up, rasterizer.device, self.progress), strict=True
+        )
+        return [
+            Keyframe(
+                view,
+                rasterizer.trace(view.camera.limited_to(settings.working_size)).voxels(),
+                masks,
+                Alignment.of(view, rasterizer) if settings.align else Alignment.none(),
+            )
+            for view, masks in self.progress.track("Laying masks on the voxels", [*found])
+        ]
+
+    def read(self, clustering: Clustering) -> Groups:
+        """The objects and their parts, on the voxels."""
+        keyframes, surface, labels, leaves, tree = clustering
+        options, up = self.options, self.embedder.photos.up
+        eye = np.median([keyframe.view.camera.position for keyframe in keyframes], axis=0)
+        moments = Moments.of(surface, up, eye).merged(labels)
+        recogniser = Recogniser(
+            leaves, moments, surface.on_voxels(labels, -1), keyframes, self.embedder, self.classifier
+        )
+        least_pixels = max(1.0, self.settings.min_area * recogniser.frame_pixels)
+        objects = ObjectReader(tree, recogniser, least_pixels, options).objects()
+        kinds = np.append(objects.kinds, structure.THING)[objects.labels]
+        planes = structure.wall_planes(kinds == structure.WALL, labels, leaves.edges, surface, up)
+        # The floor and the ceiling are one object each, and so is each plane of the walls.
+        within = np.select([kinds == structure.WALL, kinds == structure.THING], [planes, objects.labels], 0)
+        ids = np.where(within >= 0, numbered(kinds * len(kinds) + within) + 1, 0)
+        largest_share = leaves.unions(one_hot(ids)).most_pixels[ids] / recogniser.frame_pixels
+        ids[(kinds != structure.THING) & (largest_share < structure.LEAST_SHARE)] = 0
+
+        voxel_ids = refined(
+            ids[labels], eye_array(ids.max() + 1).tocsr(), surface, keyframes, options.border_reach
+        )
+        numbers = np.zeros(ids.max() + 1, np.int32)
+        numbers[: voxel_ids.max() + 1] = numbers_by_size(voxel_ids, keyframes, self.settings.min_area)
+        ids, groups = numbers[ids], Groups(numbers[voxel_ids])
+        if not groups.count:
+            return groups
+        groups = replace(groups, structure=self._structure(ids, objects, moments.area))
+        nodes = tree.outlined(options.part_support, least_pixels, SAME_NODE)
+        things = set(groups.wholes) - groups.structure.keys()
+        finest, parents = find_parts(tree, ids, things, groups.count + 1, nodes, self.settings.max_parts)
+        groups = self._with_parts(replace(groups, parents=parents), finest[labels], surface, keyframes)
+        flatness = dict(zip(ids.tolist(), objects.seen.flatness[objects.labels].tolist(), strict=True))
+        return replace(groups, flatness={id_: flatness[id_] for id_ in things})
+
+    def _structure(
+        self, ids: np.ndarray, objects: Objects, areas: np.ndarray
+    ) -> dict[int, tuple[str, float]]:
+        found = {}
+        for id_ in np.unique(ids[(ids > 0) & (objects.kinds[objects.labels] != structure.THING)]).tolist():
+            rows, weights = objects.labels[ids == id_], areas[ids == id_]
+            name = structure.NAMES[objects.kinds[rows[0]]]
+            if name in UNDERFOOT:
+                seen = np.bincount(rows, weights, len(objects.kinds)) @ self.classifier.as_wholes(
+                    objects.seen.probabilities
+                )
+                name = max(UNDERFOOT, key=lambda own: seen @ self.classifier.named(own))
+            found[id_] = name, min(1.0, float(np.average(objects.confidences[rows], weights=weights)))
+        return found
+
+    def _with_parts(
+        self, groups: Groups, finest: np.ndarray, surface: Surface, keyframes: Sequence[Keyframe]
+    ) -> Groups:
+        """``finest`` [P] are of the points. A part that its voxels leave out of every keyframe is dropped."""
+        if not len(groups.parents):
+            return groups
+        members = membership([[0], *groups.families.values()], 0)
+        parts = refined(finest, members, surface, keyframes, self.options.border_reach)
+        whole_of = np.array([0, *map(groups.whole_of, groups.ids)])
+        parts *= (parts > groups.count) & (whole_of[parts] == groups.voxel_ids)
+        pixels = sum(np.bincount(own.shown(parts, 0).ravel(), minlength=len(whole_of)) for own in keyframes)
+        kept = (pixels @ members > 0) | (np.arange(len(whole_of)) <= groups.count)
+        numbers = ((np.cumsum(kept) - 1) * kept).astype(np.int32)
+        return replace(
+            groups, voxel_parts=numbers[parts], parents=numbers[groups.parents[kept[groups.count + 1 :]]]
+        )

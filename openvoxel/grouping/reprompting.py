@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from openvoxel.grouping.prompting import interior_distance
 from openvoxel.models.roles import SegmentedPhoto
+from openvoxel.segmentation.masks import interior_distance
 
 HINT_LOGIT = 20.0
 INSIDE_SHARE = 0.9

@@ -5,11 +5,13 @@ transformers is imported late, since a query needs none of it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from threading import Lock
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -42,6 +44,7 @@ class Siglip:
         int8 = self._int8 and suits_int8(self._loader.device)
         model = self._loader.model(SiglipVisionModel, self._name, torch.float32 if int8 else None)
         speed_up_attention(model, self._loader)
+        model.use_head = False
         if int8:
             to_int8_vision(model)
             unmap(model)
@@ -52,31 +55,37 @@ class Siglip:
         return SiglipText(ModelFiles(self._name, self._loader), self._int8)
 
     @torch.inference_mode()
-    def embed_images(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        with self._loading:
-            model, processor = self._vision
-        pixels = processor(
-            images=list(pictures), input_data_format="channels_last", return_tensors="pt"
-        ).pixel_values
-        return unit_rows(
-            [model(part.to(model.device, model.dtype)).pooler_output for part in pixels.split(BATCH)]
-        )
+    def embed_crops(self, pictures: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> np.ndarray:
+        """The encoder sees a whole crop, and its pooling head attends to each patch as the mask covers it."""
+        head, patches = self._patches(pictures)
+        side = math.isqrt(patches.shape[1])
+        shares = [cv2.resize(mask, (side, side), interpolation=cv2.INTER_AREA) for mask in masks]
+        bias = torch.from_numpy(np.array(shares, np.float32)).flatten(1).clamp(min=1e-6).log().to(patches)
+        probes = head.probe.expand(len(patches), -1, -1)
+        pooled = head.attention(probes, patches, patches, key_padding_mask=bias)[0][:, 0]
+        return unit_rows([pooled + head.mlp(head.layernorm(pooled))])
 
     @torch.inference_mode()
     def embed_regions(self, picture: np.ndarray, regions: np.ndarray) -> np.ndarray:
         """One pass over the picture. The pooling head is then given each region's mean patch."""
-        model, processor = self._vision
-        pixels = processor(
-            images=picture, input_data_format="channels_last", return_tensors="pt"
-        ).pixel_values
-        patches = model(pixels.to(model.device, model.dtype)).last_hidden_state[0]
-        side = model.config.image_size // model.config.patch_size
+        head, [patches] = self._patches([picture])
+        side = math.isqrt(len(patches))
         rows, columns = (np.arange(count) * side // count for count in regions.shape)
         pairs = regions * side**2 + rows[:, None] * side + columns
         shares = np.bincount(pairs.ravel(), minlength=(regions.max() + 1) * side**2).reshape(-1, side**2)[1:]
         means = torch.from_numpy(shares / shares.sum(axis=1, keepdims=True)).to(patches) @ patches
         # Attention over a single token is its value alone.
-        return unit_rows([model.head(means[:, None])])
+        return unit_rows([head(means[:, None])])
+
+    def _patches(self, pictures: Sequence[np.ndarray]) -> tuple[Any, Tensor]:
+        """The pooling head, and [I, patches, D] what it is given."""
+        with self._loading:
+            model, processor = self._vision
+        pixels = processor(
+            images=list(pictures), input_data_format="channels_last", return_tensors="pt"
+        ).pixel_values
+        parts = pixels.to(model.device, model.dtype).split(BATCH)
+        return model.head, torch.cat([model(part).last_hidden_state for part in parts])
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         return unit_rows(side_by_side(self._text, _batches(texts), self._loader.device))

@@ -21,10 +21,10 @@ class ModelLibrary:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
 
-    def segmenter(self, name: str) -> Segmenter:
+    def segmenter(self, name: str, side: int) -> Segmenter:
         from openvoxel.models.sam import Sam
 
-        return Sam(name, self._loader)
+        return Sam(name, self._loader, side)
 
     def describer(self, name: str, *, int8: bool = False) -> Describer:
         from openvoxel.models.smolvlm import SmolVlm
@@ -44,6 +44,12 @@ class ModelLibrary:
         from openvoxel.models.embedders import Siglip
 
         return Siglip(name, self._loader, int8)
+
+    def noun_embedder(self, name: str, *, int8: bool = False) -> TextEmbedder:
+        """The image embedder's text tower, with its answers kept from one scene to the next."""
+        from openvoxel.models.text_cache import CachedTexts
+
+        return CachedTexts(name, self._loader, int8)
 
     def region_embedder(self, name: str) -> RegionEmbedder:
         from openvoxel.models.embedders import Siglip

@@ -124,10 +124,16 @@ class Loader:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def model(
-        self, kind: Any, name: str, dtype: torch.dtype | str | None = None, *, safetensors: bool = True
+        self,
+        kind: Any,
+        name: str,
+        dtype: torch.dtype | str | None = None,
+        *,
+        safetensors: bool = True,
+        **options: Any,
     ) -> Any:
         """Without ``safetensors``, an older model's torch file will do, of which only tensors are read."""
-        options = {"dtype": dtype or self.dtype, "use_safetensors": safetensors or None}
+        options |= {"dtype": dtype or self.dtype, "use_safetensors": safetensors or None}
         return self._whole(kind, name, **options).to(self.device)
 
     def large_model(self, kind: Any, name: str) -> Any:

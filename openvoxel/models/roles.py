@@ -63,8 +63,8 @@ class TextEmbedder(Protocol):
 class ImageEmbedder(TextEmbedder, Protocol):
     """Puts pictures and texts into one space."""
 
-    def embed_images(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """[I, D] unit vectors."""
+    def embed_crops(self, pictures: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> np.ndarray:
+        """[I, D] unit vectors of what the uint8 masks cover, as it looks in its picture."""
         ...
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
-from transformers import AutoConfig, Sam2Model, Sam2Processor, SamModel, SamProcessor
+from transformers import AutoConfig, Sam2Config, Sam2Model, Sam2Processor, SamModel, SamProcessor
 
 from openvoxel.models.attention import speed_up_attention
 from openvoxel.models.loading import Loader
@@ -18,12 +18,24 @@ from openvoxel.models.sam_encoder import BandedEncoder
 
 
 class Sam:
-    def __init__(self, name: str, loader: Loader, *, stock: bool = False) -> None:
-        """``stock`` keeps to transformers' own code, against which ours is tested and timed."""
+    def __init__(self, name: str, loader: Loader, side: int = 1024, *, stock: bool = False) -> None:
+        """``side`` is that of the square which SAM 2 sees; the first SAM has one size only.
+
+        ``stock`` keeps to transformers' own code, against which ours is tested and timed.
+        """
         self._loader, self._stock = loader, stock
         self._is_first = loader.processor(AutoConfig, name).model_type == "sam"
-        self._model = loader.model(SamModel if self._is_first else Sam2Model, name, torch.float32)
-        self._processor = loader.processor(SamProcessor if self._is_first else Sam2Processor, name)
+        if self._is_first:
+            self._model = loader.model(SamModel, name, torch.float32)
+            self._processor = loader.processor(SamProcessor, name)
+        else:
+            config = loader.processor(Sam2Config, name)
+            config.prompt_encoder_config.image_size = side
+            config.vision_config.backbone_config.image_size = [side, side]
+            config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
+            self._model = loader.model(Sam2Model, name, torch.float32, config=config)
+            self._processor = loader.processor(Sam2Processor, name)
+            self._processor.image_processor.size = {"height": side, "width": side}
         self._encode = self._model.get_image_embeddings
         if not stock and not self._is_first:
             speed_up_attention(self._model.vision_encoder.backbone, loader)
@@ -56,8 +68,9 @@ class _Photo:
         self._frame, self._folded = frame, folded
         self._model, self._loader, self._embeddings, self._size = model, loader, embeddings, size
         # As many as a CPU's cache holds the activations of. More take up to twice as long a prompt.
+        side = min(1024, model.config.prompt_encoder_config.image_size)
         is_light = folded or loader.dtype == torch.bfloat16
-        self._batch = 64 if loader.device.type != "cpu" else 2 if is_light else 1
+        self._batch = 64 if loader.device.type != "cpu" else (2 if is_light else 1) * (1024 // side) ** 2
 
     @torch.inference_mode()
     def propose(self, points: np.ndarray) -> list[list[Proposal]]:

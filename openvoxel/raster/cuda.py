@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from openvoxel.errors import SetupError
-from openvoxel.raster.jobs import Job, NeighbourJob
+from openvoxel.raster.jobs import Job
 
 # A warp covers 8x4 pixels, whose rays take nearly the same way through the octree.
 BLOCK_WIDTH, BLOCK_HEIGHT = 8, 16
@@ -84,8 +84,6 @@ def _loaded_module(device_index: int) -> Any:
 
 
 def grid_for(job: Job) -> tuple[int, int]:
-    if isinstance(job, NeighbourJob):
-        return -(-job.count // (BLOCK_WIDTH * BLOCK_HEIGHT)), 1
     return -(-job.camera.width // BLOCK_WIDTH), -(-job.camera.height // BLOCK_HEIGHT)
 
 

@@ -3,7 +3,6 @@
 from ctypes import Structure, c_float, c_int, c_void_p
 
 MAX_CHANNELS = 4
-NEIGHBOURS = 16
 PLANES = 7
 
 
@@ -89,8 +88,4 @@ class GradientJob(Structure):
     )
 
 
-class NeighbourJob(Structure):
-    _fields_ = (("children", c_void_p), ("centres", c_void_p), ("rows", c_void_p), ("count", c_int))
-
-
-Job = RenderJob | LiftJob | ShadeJob | GradientJob | NeighbourJob
+Job = RenderJob | LiftJob | ShadeJob | GradientJob

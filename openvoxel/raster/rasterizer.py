@@ -42,6 +42,10 @@ class Hits:
         """[H, W, 3] float64 world points; meaningful where ``solid``."""
         return self.camera.unproject(self.depth.cpu().numpy())
 
+    def voxels(self) -> np.ndarray:
+        """[H, W] on the host: the voxel that each pixel shows, -1 where there is no surface."""
+        return self.voxel.where(self.solid, -1).cpu().numpy()
+
     def ids(self, voxel_ids: Tensor) -> Tensor:
         """[N] ids of the voxels to [H, W] ids of the pixels, 0 where there is no surface."""
         met = voxel_ids.index_select(0, self.voxel.flatten().clamp(min=0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from openvoxel.geometry.ramp import ramp
 from openvoxel.relations.shapes import Shape
 
 SECTORS = 12
@@ -14,10 +15,6 @@ RING = (0.5, 1.6)
 SHEET_RATIO = 3.0
 HANGING_WORTH = 0.8
 WALLS_WITHIN = 2.0  # of a thing's own size
-
-
-def ramp(value: np.ndarray | float, low: float, high: float) -> np.ndarray:
-    return np.clip((value - low) / (high - low), 0, 1)
 
 
 def gap(first: Shape, second: Shape) -> float:

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from openvoxel.relations import contact, layout
 from openvoxel.relations.shapes import Shapes
+from openvoxel.scenemap.entries import Edge, EdgeKind
 
-EdgeKind = Literal["on", "in", "above", "next to", "part of"]
 TRUE_FROM = 0.5
 NEAREST = 24  # objects that each is tested against
 MOST_NEIGHBOURS = 4
-
-
-@dataclass(frozen=True)
-class Edge:
-    kind: EdgeKind
-    to: int
 
 
 def scene_graph(shapes: Shapes, ids: Sequence[int]) -> dict[int, list[Edge]]:

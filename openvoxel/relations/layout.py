@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from openvoxel.relations.contact import ramp
+from openvoxel.geometry.ramp import ramp
 from openvoxel.relations.shapes import Shape
 
 SURFACE_POINTS = 400

@@ -15,9 +15,10 @@ SIZE = 64  # so coarse that a normal spans many voxels
 CANDIDATES = 300
 WIDTH = np.radians(8)  # within which a surface counts as level or as upright
 UPRIGHT_WORTH = 0.5  # of a level surface's
-# The share of all surfaces that is needed to outweigh cameras whose horizons would tilt by a right angle.
-TILT_COST = 1.0
-LEAN_COST = 0.1
+# What a direction loses, where a picture full of level surfaces is worth 1:
+TILT_COST = 1.0  # if the horizon would tilt by a right angle
+PITCH_COST = 0.4  # if the cameras would look straight up or down
+TURN_COSTS = (0.0, 0.1, 0.2, 0.1)  # if the pictures would need so many quarter turns
 # Without cameras:
 SAME_WAY = np.cos(2 * WIDTH)
 BOTTOM = 0.06  # of the height
@@ -27,21 +28,38 @@ LEAST_LOWNESS = 0.004
 
 
 def up_direction(rasterizer: Rasterizer, cameras: Sequence[Camera]) -> np.ndarray:
-    """A unit vector in the world. Level surfaces face it, upright ones and the cameras' horizons cross it."""
-    rights = np.array([camera.world_from_cam[:3, 0] for camera in cameras])
-    tops = _unit(-np.array([camera.world_from_cam[:3, 1] for camera in cameras]).sum(axis=0) + 1e-9)
+    """A unit vector in the world. Level surfaces face it, few face away, and upright ones cross it.
+
+    So does one side of the pictures, mostly: they may roll, and may all lie on their side.
+    """
+    rotations = np.array([camera.rotation for camera in cameras])
+    tops = _unit(-rotations[:, :, 1].sum(axis=0) + 1e-9)
     chosen = [cameras[index].limited_to(SIZE) for index in evenly_spaced(len(cameras), VIEWS)]
     normals = np.concatenate([_normals(rasterizer, camera) for camera in chosen])
     if not len(normals):
         return tops
-    across_horizons = np.linalg.eigh(rights.T @ rights)[1][:, 0]
-    starts = [tops, across_horizons, -across_horizons, *normals[evenly_spaced(len(normals), CANDIDATES)]]
+    across = [np.linalg.eigh(side.T @ side)[1][:, 0] for side in (rotations[:, :, 0], rotations[:, :, 1])]
+    starts = np.array(
+        [tops, *across, *np.negative(across), *normals[evenly_spaced(len(normals), CANDIDATES)]]
+    )
     normals = normals[evenly_spaced(len(normals), 10_000)]
-    candidates = np.array(starts)
-    level, upright = _agreement(candidates @ normals.T)
-    worth = (level + UPRIGHT_WORTH * upright).mean(axis=1)
-    worth -= TILT_COST * np.abs(candidates @ rights.T).mean(axis=1) + LEAN_COST * (1 - candidates @ tops)
-    return _settled(candidates[np.where(candidates @ tops > 0, worth, -np.inf).argmax()], normals)
+    cosines = starts @ normals.T
+    level, upright = _agreement(cosines)
+    # By the root, since a little floor says much more than none.
+    worth = np.sqrt(level.mean(axis=1)) + UPRIGHT_WORTH * upright.mean(axis=1) - (cosines < -0.7).mean(axis=1)
+    return _settled(starts[(worth - _holding_cost(starts, rotations)).argmax()], normals)
+
+
+def _holding_cost(ups: np.ndarray, rotations: np.ndarray) -> np.ndarray:
+    """[U] how unusual it is to hold the cameras so, were each of ``ups`` right."""
+    x, y, z = np.einsum("ui,cij->juc", ups, rotations)
+    costs = []
+    for turn_cost in TURN_COSTS:
+        # A camera that rolls to and fro is still level on average.
+        tilt = (np.abs(x).mean(axis=1) + np.abs(x.mean(axis=1))) / 2
+        costs.append(turn_cost + TILT_COST * (tilt + y.mean(axis=1).clip(min=0)))
+        x, y = y, -x
+    return np.min(costs, axis=0) + PITCH_COST * (z**4).mean(axis=1)
 
 
 def ups_without_cameras(points: np.ndarray, normals: np.ndarray) -> list[np.ndarray]:

@@ -8,11 +8,11 @@ from typing import Annotated, get_args
 import numpy as np
 from pydantic import BaseModel, Field
 
-from openvoxel.captioning.wording import one_line
 from openvoxel.models.replies import as_data, checked_reply, json_object, object_schema
 from openvoxel.models.roles import Chat, ChatPrompt, ChatReply
 from openvoxel.retrieval.plan import MAX_RELATIONS, Kind, Link, Pick, Plan, Relation
 from openvoxel.settings import Settings
+from openvoxel.text import one_line
 
 MAX_TOKENS = 512
 _Words = Annotated[str, Field(max_length=200)]

@@ -7,12 +7,12 @@ from unicodedata import normalize
 
 import numpy as np
 
-from openvoxel.captioning.wording import one_line
 from openvoxel.errors import QueryError
 from openvoxel.retrieval.map_reader import MapReader
 from openvoxel.retrieval.matcher import Candidate, Matcher
 from openvoxel.retrieval.plan import Plan
 from openvoxel.retrieval.search import COMPARISONS, Search, Weighed
+from openvoxel.text import one_line
 
 MAX_QUERY_CHARACTERS = 1000
 RUNNERS_UP = 4

@@ -6,16 +6,16 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from openvoxel.captioning.scene_map import SceneObject
-from openvoxel.captioning.wording import category_of
 from openvoxel.retrieval import english
+from openvoxel.scenemap.entries import SceneObject
+from openvoxel.text import head_phrase
 
 
 class GivenNames:
     def __init__(self, objects: Sequence[SceneObject]) -> None:
         names = {row: entry.category for row, entry in enumerate(objects) if entry.renamed}
         self._words = {row: _words(name) for row, name in names.items()}
-        self._nouns = {row: _words(category_of(name)) for row, name in names.items()}
+        self._nouns = {row: _words(head_phrase(name)) for row, name in names.items()}
 
     def __contains__(self, text: str) -> bool:
         return _words(text) in self._words.values()

@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 from pydantic import BaseModel, StrictInt
 
-from openvoxel.captioning.chat_wording import PHRASE_SCHEMA, Phrase
-from openvoxel.captioning.scene_map import SceneObject
+from openvoxel.captioning.chat_captions import PHRASE_SCHEMA, Phrase
 from openvoxel.errors import PromptTooLong, QueryError
 from openvoxel.models.replies import as_data, checked_reply, json_object, object_schema
 from openvoxel.models.roles import Chat, ChatPrompt, ChatReply
+from openvoxel.scenemap.entries import SceneObject
 from openvoxel.settings import Settings
 
 SHORTLIST_SHARE = 0.7  # of the objects that were too many

@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from openvoxel.captioning.scene_map import Evidence, SceneObject
-from openvoxel.captioning.wording import UNRECOGNISED
-from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.models.roles import ImageEmbedder, TextEmbedder
 from openvoxel.retrieval.given_names import GivenNames
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.entries import SceneObject
+from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.settings import QuerySettings
 
 # Sentence similarities spread about six times as widely as SigLIP's, and small models' captions are the
@@ -33,16 +33,7 @@ PART_PENALTY = 0.03
 EMPTY_WORDS = ("thing", "object", "a part of something", "a blurry photo", "a close-up")
 EMPTY_WEIGHT = 0.75
 PART_ALLOWANCE = 0.025  # below query.min_score, once the whole is named
-# A touching group is a piece of the answer if masks sometimes held both and it scores nearly as well. If
-# masks nearly always did, it may be small, since a cap or a leg does not look like its whole, or of like
-# size with a fair share of the score.
-SOMETIMES = 0.2
-NEARLY_ALWAYS = 0.8
-PART_SIZE = 0.6
-LIKE_SIZE = 3.0
-FAIR_SCORE = 0.7
 # These are shares of the best score's lead over the median.
-PIECE_MARGIN = 0.25
 SAME_KIND_MARGIN = 0.5
 SAME_KIND_SOFTNESS = 0.06
 LEAST_LEAD = 0.03
@@ -60,7 +51,7 @@ BACKDROP_SIZE = 10  # times the median object's voxels
 
 @dataclass(frozen=True)
 class Candidate:
-    ids: list[int]  # the entry that scored best, then its other pieces
+    ids: list[int]  # one entry, or those that a chat model picked
     score: float
     looks: float  # the image embedder's share of the score
     fit: float  # 0..1: whether it is of the kind at all
@@ -72,7 +63,7 @@ class Matcher:
     def __init__(
         self,
         objects: Sequence[SceneObject],
-        evidence: Evidence,
+        embeddings: Embeddings,
         groups: Hierarchy,
         image_embedder: ImageEmbedder,
         text_embedder: TextEmbedder,
@@ -81,19 +72,14 @@ class Matcher:
         self._ids = [entry.id for entry in objects]
         self._row_of = {id_: row for row, id_ in enumerate(self._ids)}
         self.names = GivenNames(objects)
-        self._evidence, self._settings, self._groups = evidence, settings, groups
+        self._embeddings, self._settings, self._groups = embeddings, settings, groups
         self._image_embedder, self._text_embedder = image_embedder, text_embedder
         self._sizes = np.array([entry.voxels for entry in objects])
         self._is_part = np.array([entry.parent is not None for entry in objects])
-        self._recognised = np.array([entry.category != UNRECOGNISED for entry in objects])
+        self._recognised = np.array([entry.confidence > 0 or entry.kind == "part" for entry in objects])
         self._afloat = np.array(
             [bool(e.relations) and e.relations[0].kind not in ("on", "in") for e in objects]
         )
-        self._links: list[list[tuple[int, float]]] = [[] for _ in objects]
-        for pair, share in zip(groups.links.tolist(), groups.link_shares.tolist(), strict=True):
-            first, second = self._rows(pair)
-            self._links[first].append((second, share))
-            self._links[second].append((first, share))
         self._compared: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def prepare(self, texts: Sequence[str]) -> None:
@@ -102,9 +88,9 @@ class Matcher:
             prompts = [prompt for text in new for prompt in (text, f"a photo of {text}.")]
             as_pictures = self._image_embedder.embed_texts(prompts).reshape(len(new), 2, -1).sum(axis=1)
             looks = (
-                as_pictures / np.linalg.norm(as_pictures, axis=1, keepdims=True) @ self._evidence.pictures.T
+                as_pictures / np.linalg.norm(as_pictures, axis=1, keepdims=True) @ self._embeddings.image.T
             )
-            captions = (self._evidence.texts @ self._text_embedder.embed_texts(new).T).max(axis=1).T
+            captions = (self._embeddings.text @ self._text_embedder.embed_texts(new).T).max(axis=1).T
             self._compared = dict([*self._compared.items()][-REMEMBERED_PHRASES:])
             self._compared.update(zip(new, zip(looks, CAPTION_WEIGHT * captions, strict=True), strict=True))
 
@@ -142,7 +128,7 @@ class Matcher:
         for row, preference in zip(ranked.tolist(), preferences.tolist(), strict=True):
             wanted = len(found) < LEAST_CANDIDATES or fits[row] >= LEAST_FIT
             if wanted and taken.isdisjoint(self._groups.families[self._ids[row]]):
-                ids = self._with_pieces([row], scores, usual, taken)
+                ids = [self._ids[row]]
                 taken.update(self._groups.with_parts(ids))
                 found.append(self._candidate(ids, text, scores[row], fits[row], preference, passes[row]))
         return found
@@ -169,9 +155,7 @@ class Matcher:
 
     def chosen(self, ids: Sequence[int], text: str) -> Candidate:
         """What something else has picked."""
-        scores = self.scores(text)
-        pieces = self._with_pieces(self._rows(ids), scores, float(np.median(scores)), set())
-        return self._candidate(pieces, text, scores[self._row_of[ids[0]]], 1, 1, True)
+        return self._candidate([*ids], text, self.score(text, ids[0]), 1, 1, True)
 
     def _rows(self, ids: Iterable[int]) -> list[int]:
         return [self._row_of[id_] for id_ in ids]
@@ -220,24 +204,12 @@ class Matcher:
 
     @cached_property
     def _emptiness(self) -> np.ndarray:
-        return self._evidence.pictures @ self._image_embedder.embed_texts(EMPTY_WORDS).mean(axis=0)
+        return self._embeddings.image @ self._image_embedder.embed_texts(EMPTY_WORDS).mean(axis=0)
 
     def _similarities(self, text: str) -> tuple[np.ndarray, np.ndarray]:
         """By looks and by caption."""
         self.prepare([text])
         return self._compared[text]
-
-    def _with_pieces(self, rows: list[int], scores: np.ndarray, usual: float, taken: set[int]) -> list[int]:
-        best, pieces = rows[0], [*rows]
-        least = scores[best] - PIECE_MARGIN * (scores[best] - usual)
-        for piece in pieces if self._settings.join_pieces else ():  # the list grows as it is walked
-            for row, share in self._links[piece]:
-                alike = share >= SOMETIMES and scores[row] >= least
-                limit = LIKE_SIZE if scores[row] >= FAIR_SCORE * scores[best] else PART_SIZE
-                attached = share >= NEARLY_ALWAYS and self._sizes[row] <= limit * self._sizes[pieces].sum()
-                if row not in pieces and self._ids[row] not in taken and (alike or attached):
-                    pieces.append(row)
-        return [self._ids[row] for row in pieces]
 
 
 def _fit(behind: np.ndarray) -> np.ndarray:

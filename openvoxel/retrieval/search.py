@@ -10,13 +10,13 @@ import numpy as np
 
 from openvoxel.errors import QueryError
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.relations import layout
 from openvoxel.relations.layout import Layout, Viewpoint
 from openvoxel.relations.shapes import Shapes
 from openvoxel.retrieval import english, truths
 from openvoxel.retrieval.matcher import Candidate, Matcher
 from openvoxel.retrieval.plan import NEED_A_VIEW, Pick, Plan, Relation
+from openvoxel.scenemap.hierarchy import Hierarchy
 
 # What a candidate keeps of its belief when a relation fails it: geometry and anchors can be wrong.
 BENEFIT_OF_DOUBT = 0.02

@@ -11,10 +11,10 @@ from scipy.spatial import KDTree
 
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.points import nearest
-from openvoxel.grouping.groups import Groups
 from openvoxel.relations.shapes import Shape
 from openvoxel.scene.corrected_groups import CorrectedGroups
 from openvoxel.scene.corrections import Correction, Subject
+from openvoxel.scenemap.groups import Groups
 from openvoxel.voxels.model import VoxelModel
 
 POINTS = 200

@@ -8,12 +8,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from openvoxel.captioning.scene_map import Evidence, SceneMap, SceneObject
 from openvoxel.capture.views import View
 from openvoxel.errors import QueryError, SceneError
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.groups import Groups
-from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.models.library import ModelLibrary
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.shapes import Shapes
@@ -21,9 +18,13 @@ from openvoxel.relations.up import up_direction
 from openvoxel.scene import results
 from openvoxel.scene.carrying import Places
 from openvoxel.scene.corrected_groups import CorrectedGroups
-from openvoxel.scene.corrected_map import corrected_evidence, measured_again, worded
-from openvoxel.scene.corrections import Correction, Corrections, groups_fingerprint
-from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+from openvoxel.scene.corrected_map import corrected_embeddings, measured_again, worded
+from openvoxel.scene.corrections import Correction, Corrections, groups_fingerprint, read_scene_map
+from openvoxel.scene.folder import SceneFolder
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.entries import SceneMap, SceneObject
+from openvoxel.scenemap.groups import Groups
+from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.settings import ModelSettings
 from openvoxel.voxels.model import VoxelModel
 
@@ -58,20 +59,20 @@ class Stored:
 
     @cached_property
     def groups(self) -> Groups:
-        groups = results.load_groups(self.folder, masks=False)
+        groups = results.load_groups(self.folder)
         self._check(groups.voxel_ids.shape == (len(self.model),), "groups", "voxels")
         return groups
 
     @cached_property
     def scene_map(self) -> SceneMap:
-        return self.folder.read_json("caption", SCENE_MAP, SceneMap)
+        return read_scene_map(self.folder)
 
     @cached_property
-    def evidence(self) -> tuple[Evidence, ModelSettings]:
-        evidence, names = results.load_evidence(self.folder)
+    def embeddings(self) -> tuple[Embeddings, ModelSettings]:
+        embeddings, names = results.load_embeddings(self.folder)
         self.check_map(self.scene_map, self.groups)
-        self._check(len(evidence.pictures) == len(self.groups.ids), "embeddings", "groups")
-        return evidence, names
+        self._check(len(embeddings.image) == len(self.groups.ids), "embeddings", "groups")
+        return embeddings, names
 
     def check_map(self, scene_map: SceneMap, groups: Hierarchy) -> None:
         tree = [(id_, groups.parent_of.get(id_)) for id_ in groups.ids]
@@ -138,7 +139,7 @@ class Contents:
         self.stored.check_map(self.stored.scene_map, self.stored.groups)
         measured = self.stored.scene_map
         if any(correction.kind != "rename" for correction in self.corrections):
-            measured = measured_again(self.stored.model, self.groups, self.up)
+            measured = measured_again(self.stored.model, measured, self.groups, self.up)
         return worded(measured, self.stored.scene_map, self.groups)
 
     def entry(self, id_: int) -> SceneObject:
@@ -153,11 +154,11 @@ class Contents:
         """A JPEG."""
         return self.folder.read("caption", self.entry(id_).thumbnail.partition("/")[2])
 
-    def evidence(self, models: ModelLibrary) -> tuple[Evidence, ModelSettings]:
+    def embeddings(self, models: ModelLibrary) -> tuple[Embeddings, ModelSettings]:
         """In the map's order, with the names of the models that made it."""
-        evidence, names = self.stored.evidence
+        embeddings, names = self.stored.embeddings
         embedder = models.text_embedder(names.text_embedder)
-        return corrected_evidence(evidence, self.stored.scene_map, self.groups, embedder), names
+        return corrected_embeddings(embeddings, self.stored.scene_map, self.groups, embedder), names
 
     @cached_property
     def up(self) -> np.ndarray:

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from openvoxel.grouping.groups import Groups
-from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.scene.corrections import Kind
+from openvoxel.scenemap.groups import Groups
+from openvoxel.scenemap.hierarchy import Hierarchy
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,21 +78,6 @@ class CorrectedGroups(Hierarchy):
     def kept(self) -> np.ndarray:
         """[N] whether a voxel is still in the scene."""
         return ~np.isin(self.found.finest_ids, list(self.removed))
-
-    @property
-    def links(self) -> np.ndarray:  # type: ignore[override]
-        return self._shown[self.found.links][self._standing_links]
-
-    @property
-    def link_shares(self) -> np.ndarray:  # type: ignore[override]
-        return self.found.link_shares[self._standing_links]
-
-    @cached_property
-    def _standing_links(self) -> np.ndarray:
-        ends = self._shown[self.found.links]
-        # A link joins two groups on a guess. The user has said what a named thing is.
-        free = [id_ for id_ in self.wholes if id_ not in self.names]
-        return np.isin(ends, free).all(axis=1) & (ends[:, 0] != ends[:, 1])
 
     @cached_property
     def _held(self) -> dict[int, list[int]]:

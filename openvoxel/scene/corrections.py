@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
-from openvoxel.captioning.scene_map import SceneMap
 from openvoxel.errors import SceneError, first_fault
 from openvoxel.geometry.box import Point
 from openvoxel.scene.atomic import write_atomically
 from openvoxel.scene.folder import CORRECTIONS, SCENE_MAP, SceneFolder, SceneWriter, fingerprint
+from openvoxel.scene.migrations import StoredSceneMap
+from openvoxel.scenemap.entries import SceneMap
 
 Kind = Literal["rename", "merge", "split", "remove"]
 
@@ -53,7 +54,7 @@ class Corrections(BaseModel):
     groups: str  # the fingerprint of the groups whose ids these use
     corrections: list[Correction]
     # What they make of the map, which takes seconds to work out, and a fingerprint of its inputs.
-    scene_map: SceneMap | None = None
+    scene_map: StoredSceneMap | None = None
     map_inputs: str = ""
 
     @classmethod
@@ -63,8 +64,14 @@ class Corrections(BaseModel):
     def current_map(self, folder: SceneFolder) -> SceneMap | None:
         """None if it has to be worked out."""
         if not self.corrections:
-            return folder.read_json("caption", SCENE_MAP, SceneMap)
+            return read_scene_map(folder)
         return self.scene_map if self.map_inputs == map_inputs(folder, self.corrections) else None
+
+
+def read_scene_map(folder: SceneFolder) -> SceneMap:
+    """As captioning left it."""
+    with folder.parsing():
+        return TypeAdapter(StoredSceneMap).validate_json(folder.read("caption", SCENE_MAP))
 
 
 def groups_fingerprint(folder: SceneFolder) -> str:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from openvoxel.captioning.wording import one_line
 from openvoxel.errors import QueryError
 from openvoxel.scene.contents import Contents
 from openvoxel.scene.corrected_map import worded
 from openvoxel.scene.corrections import Correction, Corrections, Kind, write_corrections
 from openvoxel.scene.folder import SceneWriter
+from openvoxel.text import one_line
 
 MAX_NAME_CHARACTERS = 200
 

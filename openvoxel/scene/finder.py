@@ -50,10 +50,10 @@ class Finder:
 
     @cached_property
     def matcher(self) -> Matcher:
-        evidence, names = self.contents.evidence(self.models)
+        embeddings, names = self.contents.embeddings(self.models)
         return Matcher(
             self.contents.scene_map.objects,
-            evidence,
+            embeddings,
             self.contents.groups,
             self.models.image_embedder(names.image_embedder),
             self.models.text_embedder(names.text_embedder),

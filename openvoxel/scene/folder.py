@@ -20,17 +20,21 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from openvoxel.errors import SceneError, first_fault
 from openvoxel.scene.atomic import write_atomically
 from openvoxel.scene.checkpoints import FolderCheckpoints
+from openvoxel.scene.migrations import migrated_settings
 from openvoxel.scene.request import STAGES, Stage
 from openvoxel.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 SCENE_MAP = "scene_map.json"
 EFFORT = "effort.json"
 CORRECTIONS = "corrections.json"
 
 Document = TypeVar("Document")
-_OUR_FOLDERS = re.compile(rf"(poses|labels|features|{'|'.join(STAGES)})-[0-9a-f]{{16}}(\.checkpoints)?")
+# What models made of frames and crops. It outlasts the stages, since it does not depend on their results.
+CACHES = ("masks", "embeddings", "replies")
+_KINDS = "|".join(("poses", "labels", "features", *CACHES, *STAGES))
+_OUR_FOLDERS = re.compile(rf"({_KINDS})-[0-9a-f]{{16}}(\.checkpoints)?")
 
 
 class StageRecord(BaseModel):
@@ -167,10 +171,12 @@ class SceneFolder:
                 raise SceneError(
                     f"{path} has format version {version}, from a newer OpenVoxel. Upgrade to open it."
                 )
+            if document.get("format_version") == 1:
+                document["settings"] = migrated_settings(document.get("settings", {}))
             return Manifest.model_validate(document)
         except ValidationError as error:
             raise SceneError(f"{foreign} ({first_fault(error)})") from error
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise SceneError(foreign) from error
 
 
@@ -185,10 +191,13 @@ class SceneWriter(SceneFolder):
 
     def only_store(self, kind: str, fingerprint: str) -> FolderCheckpoints:
         """Removes those of the kind that other inputs left."""
-        for entry in self.path.glob(f"{kind}-*"):
-            if _OUR_FOLDERS.fullmatch(entry.name) and entry.name != f"{kind}-{fingerprint}":
-                _remove(entry)
+        self.discard(kind, but=fingerprint)
         return self.store(f"{kind}-{fingerprint}")
+
+    def discard(self, kind: str, but: str = "") -> None:
+        for entry in self.path.glob(f"{kind}-*"):
+            if _OUR_FOLDERS.fullmatch(entry.name) and entry.name != f"{kind}-{but}":
+                _remove(entry)
 
     def commit(
         self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort, **changes: object
@@ -210,6 +219,7 @@ class SceneWriter(SceneFolder):
     def update(self, **changes: object) -> None:
         manifest = self.manifest.model_copy(update=changes)
         if manifest != self.manifest:
+            manifest.format_version = FORMAT_VERSION
             _save(self.path, manifest)
             self.manifest = manifest
 
@@ -219,7 +229,12 @@ class SceneWriter(SceneFolder):
         in_use |= {self.path / self.manifest.poses} if self.manifest.poses else set()
         for entry in self.path.iterdir():
             ours = _OUR_FOLDERS.fullmatch(entry.name)
-            if ours and entry not in in_use and (ours[1] == finished or not ours[2]):
+            if (
+                ours
+                and ours[1] not in CACHES
+                and entry not in in_use
+                and (ours[1] == finished or not ours[2])
+            ):
                 _remove(entry)
 
     def real_folder(self, name: str) -> Path:

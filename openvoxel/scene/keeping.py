@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from openvoxel.errors import SceneError
-from openvoxel.grouping.groups import Groups
 from openvoxel.models.loading import Loader
 from openvoxel.scene.carrying import Places
 from openvoxel.scene.contents import Contents, Stored
 from openvoxel.scene.corrections import groups_fingerprint, read_corrections, write_corrections
 from openvoxel.scene.folder import SCENE_MAP, SceneWriter
+from openvoxel.scenemap.groups import Groups
 from openvoxel.voxels.model import VoxelModel
 
 

@@ -148,12 +148,12 @@ class Labeller:
 
     @cached_property
     def _group_classes(self) -> GroupClasses:
-        evidence, names = self.contents.evidence(self.models)
+        embeddings, names = self.contents.embeddings(self.models)
         return GroupClasses(
             self.cloud,
             self.contents.groups,
             GivenNames(self.contents.scene_map.objects),
-            evidence,
+            embeddings,
             self.models.region_embedder(names.image_embedder),
             self.models.text_embedder(names.text_embedder),
             self.settings.label.views,

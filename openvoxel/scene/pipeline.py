@@ -6,10 +6,11 @@ import hashlib
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from openvoxel.captioning.plan import CaptionPlan
-from openvoxel.captioning.stage import CaptionModels, caption
+from openvoxel.captioning.stage import caption
 from openvoxel.capture.layouts import Unposed
 from openvoxel.capture.surfaces import Surface
 from openvoxel.capture.views import View
@@ -23,6 +24,7 @@ from openvoxel.reconstruct.stage import build
 from openvoxel.reconstruct.voxelising import voxelised
 from openvoxel.scene import results, stored_views
 from openvoxel.scene.folder import (
+    CACHES,
     Effort,
     ImportedModel,
     Manifest,
@@ -33,16 +35,27 @@ from openvoxel.scene.folder import (
     writing,
 )
 from openvoxel.scene.keeping import CorrectionKeeper
+from openvoxel.scene.migrations import for_a_new_run
 from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.source import Capture, imported_model
+from openvoxel.scene.stage_models import StageModels, vocabulary_of
 from openvoxel.scene.trust import unvouched_models
+from openvoxel.scenemap.vocabulary import Vocabulary
 from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile
 from openvoxel.stages import Progress
 from openvoxel.voxels import svraster
 from openvoxel.voxels.model import VoxelModel
 
 # Raise a stage's number when a change to its code should make `run` redo it.
-REVISIONS: dict[Stage, int] = {"build": 3, "group": 5, "caption": 4}
+REVISIONS: dict[Stage, int] = {"build": 3, "group": 6, "caption": 5}
+# Grouping by consensus reads these too, since it joins and parts pieces by what they are.
+NAMING_SETTINGS = (
+    "caption.up",
+    "caption.int8",
+    "models.image_embedder",
+    "prompts.vocabulary",
+    "prompts.nouns",
+)
 
 
 def run(request: Request, progress: Progress, models: ModelLibrary | None = None) -> None:
@@ -55,7 +68,14 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         if recorded and not request.profile
         else load_profile(request.profile or DEFAULT_PROFILE)
     )
+    if recorded and recorded.format_version == 1 and not request.profile:
+        base = for_a_new_run(base)
     settings = base.changed(request.changes)
+    vocabulary = vocabulary_of(settings)
+    stages = request.stages
+    if stages[0] == "caption" and recorded and "group" in recorded.stages:
+        regroups = settings.group.method == "consensus" and _naming(settings) != _naming(recorded.settings)
+        stages = ("group", *stages) if regroups else stages
     if recorded and not request.profile:
         unvouched = unvouched_models(SceneFolder(request.scene), request.changes.values())
         loader = replace(loader, scene=request.scene, unvouched=unvouched)
@@ -77,18 +97,24 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
                 f"{request.scene} was made from another capture, {before.capture}. Name a new folder "
                 "with -s, or pass --force to replace it."
             )
+        for kind in () if same_capture else CACHES:
+            folder.discard(kind)
         plan = CaptionPlan(settings, request.servers)
         keeper = CorrectionKeeper(folder, loader, may_drop=request.drop_corrections)
         library = models or ModelLibrary(loader)
-        runner = _Runner(folder, capture, imported, settings, plan, loader, library, keeper)
-        for stage in STAGES[: STAGES.index(request.stages[0])]:
+        runner = _Runner(folder, capture, imported, settings, vocabulary, plan, loader, library, keeper)
+        for stage in STAGES[: STAGES.index(stages[0])]:
             runner.require(stage)
         if "caption" in request.stages and plan.concerns_servers and not all(map(runner.is_current, STAGES)):
             plan.check(progress)
-        for stage in request.stages:
+        for stage in stages:
             runner.bring_up_to_date(stage)
         folder.update(**runner.provenance())
         keeper.apply()
+
+
+def _naming(settings: Settings) -> list[object]:
+    return [attrgetter(name)(settings) for name in NAMING_SETTINGS]
 
 
 def _check_depth_only(request: Request, settings: Settings, recorded: Manifest | None) -> None:
@@ -131,6 +157,7 @@ class _Runner:
     capture: Capture
     imported: ImportedModel | None
     settings: Settings
+    vocabulary: Vocabulary
     caption_plan: CaptionPlan
     loader: Loader
     models: ModelLibrary
@@ -199,6 +226,8 @@ class _Runner:
             inputs += [self.imported.digest if self.imported else self.settings.fit.model_dump()]
         if stage == "group":
             inputs += [self.settings.models.segmenter]
+        if stage == "group" and self.settings.group.method == "consensus":
+            inputs += [_naming(self.settings), self.settings.prompts.text("vocabulary")]
         if stage == "caption":
             inputs += plan.models_and_prompts()
         return fingerprint(*inputs)
@@ -233,36 +262,34 @@ class _Runner:
             )
 
     def _group(self, wanted: str) -> dict[str, bytes]:
-        rasterizer = self._rasterizer()
-        groups = group(
-            rasterizer,
-            self._training_views,
-            self.models.segmenter(self.settings.models.segmenter),
-            self.settings.group,
-            self.loader.progress,
-            self.folder.checkpoints("group", wanted),
-        )
+        rasterizer, progress = self._rasterizer(), self.loader.progress
+        grouper = self._stage_models(rasterizer).grouper(self.folder.checkpoints("group", wanted))
+        groups, observations = group(grouper, rasterizer, self._training_views, progress)
         self.corrections.check(rasterizer.model, groups)
-        return results.group_files(groups)
+        return results.group_files(groups, observations)
 
     def _caption(self, wanted: str) -> dict[str, bytes]:
-        names, plan = self.settings.models, self.caption_plan
-        scene_map, evidence, thumbnails = caption(
-            self._rasterizer(),
-            results.load_groups(self.folder, masks=True),
-            self._training_views,
-            CaptionModels(
-                plan.writer(self.models),
-                lambda: self.models.image_embedder(names.image_embedder, int8=self.settings.caption.int8),
-                self.models.text_embedder(names.text_embedder),
-            ),
+        rasterizer = self._rasterizer()
+        models = self._stage_models(rasterizer)
+        scene_map, embeddings, thumbnails = caption(
+            rasterizer,
+            *results.load_for_captions(self.folder, {view.name for view in self._training_views}),
+            models.photos,
+            models.for_captions(self.caption_plan),
             self.settings.caption,
+            self.capture.metres_per_unit(self.settings),
             self.loader.progress,
             self.folder.checkpoints("caption", wanted),
         )
-        scene_map.captioned_by = plan.authors
+        scene_map.captioned_by = self.caption_plan.authors
         folder = stage_folder_name("caption", wanted)
-        return results.caption_files(scene_map, evidence, thumbnails, names, folder)
+        return results.caption_files(scene_map, embeddings, thumbnails, self.settings.models, folder)
+
+    def _stage_models(self, rasterizer: Rasterizer) -> StageModels:
+        views, progress = self._training_views, self.loader.progress
+        return StageModels(
+            self.folder, rasterizer, views, self.settings, self.vocabulary, self.models, progress
+        )
 
     def _rasterizer(self) -> Rasterizer:
         return Rasterizer(results.load_model(self.folder, self.loader.device))

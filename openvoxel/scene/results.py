@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-import io
-from dataclasses import fields
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from PIL import Image
-from pydantic_core import to_json
+from pydantic import BaseModel, Field
 
-from openvoxel.captioning.scene_map import Evidence, SceneMap
 from openvoxel.capture.images import encode_image
 from openvoxel.capture.views import View
-from openvoxel.grouping.groups import Groups
 from openvoxel.scene import stored_views
 from openvoxel.scene.checkpoints import pack_arrays
 from openvoxel.scene.folder import SCENE_MAP, SceneFolder
+from openvoxel.scene.migrations import migrated_groups
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.entries import SceneMap
+from openvoxel.scenemap.groups import Groups
+from openvoxel.scenemap.observations import Observation, Observations
 from openvoxel.settings import ModelSettings
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
+
+GROUP_NOTES = "groups.json"
+EMBEDDINGS = "evidence.safetensors"
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Side = Annotated[int, Field(ge=1, le=2048)]
 
 
 def build_files(model: VoxelModel, views_json: bytes) -> dict[str, bytes]:
@@ -30,17 +39,39 @@ def build_files(model: VoxelModel, views_json: bytes) -> dict[str, bytes]:
     }
 
 
-def group_files(groups: Groups) -> dict[str, bytes]:
-    arrays = {
-        field.name: getattr(groups, field.name) for field in fields(groups) if field.name != "view_masks"
+class _GroupNotes(BaseModel):
+    """``groups.json``."""
+
+    structure: dict[int, tuple[Literal["floor", "ground", "wall", "ceiling"], _Share]]
+    flatness: dict[int, _Share]
+    partial: list[int]
+    # In the order of their runs in `observations.safetensors`: the id, the view, and the mask's shape.
+    observations: list[tuple[int, str, _Side, _Side]]
+
+
+def group_files(groups: Groups, observations: Observations) -> dict[str, bytes]:
+    arrays = {"voxel_ids": groups.voxel_ids, "voxel_parts": groups.voxel_parts, "parents": groups.parents}
+    seen = [(id_, observation) for id_, own in observations.items() for observation in own]
+    notes = {
+        "structure": groups.structure,
+        "flatness": groups.flatness,
+        "partial": sorted(groups.partial),
+        "observations": [(id_, own.view, *own.shape) for id_, own in seen],
     }
-    masks = {f"masks/{i}.png": encode_image(mask, "PNG") for i, mask in enumerate(groups.view_masks.values())}
-    return {"groups.safetensors": pack_arrays(arrays), "views.json": to_json(list(groups.view_masks))} | masks
+    runs = {
+        "edges": np.concatenate([own.edges for _, own in seen]),
+        "ends": np.cumsum([len(own.edges) for _, own in seen]),
+    }
+    return {
+        "groups.safetensors": pack_arrays({name: own for name, own in arrays.items() if own is not None}),
+        GROUP_NOTES: _GroupNotes.model_validate(notes).model_dump_json().encode(),
+        "observations.safetensors": pack_arrays(runs),
+    }
 
 
 def caption_files(
     scene_map: SceneMap,
-    evidence: Evidence,
+    embeddings: Embeddings,
     thumbnails: dict[str, np.ndarray],
     models: ModelSettings,
     folder: str,
@@ -51,7 +82,7 @@ def caption_files(
     ]
     return {
         SCENE_MAP: scene_map.model_copy(update={"objects": objects}).model_dump_json(indent=2).encode(),
-        "evidence.safetensors": pack_arrays(vars(evidence)),
+        EMBEDDINGS: pack_arrays({"pictures": embeddings.image, "texts": embeddings.text}),
         "models.json": models.model_dump_json(indent=2).encode(),
     } | {name: encode_image(picture, "JPEG") for name, picture in thumbnails.items()}
 
@@ -71,20 +102,37 @@ def load_model(folder: SceneFolder, device: torch.device) -> VoxelModel:
         return VoxelModel(**{name: torch.from_numpy(a).to(device) for name, a in arrays.items()}, space=space)
 
 
-def load_groups(folder: SceneFolder, *, masks: bool) -> Groups:
+def load_groups(folder: SceneFolder) -> Groups:
     with folder.parsing():
-        names = folder.read_json("group", "views.json", list[str]) if masks else []
-        view_masks = {
-            name: np.asarray(Image.open(io.BytesIO(folder.read("group", f"masks/{i}.png")), formats=["PNG"]))
-            for i, name in enumerate(names)
-        }
-        groups = Groups(**folder.read_arrays("group", "groups.safetensors"), view_masks=view_masks)
+        arrays = migrated_groups(folder.read_arrays("group", "groups.safetensors"))
+        groups = Groups(**arrays)  # type: ignore[arg-type]
         groups.check()
         return groups
 
 
-def load_evidence(folder: SceneFolder) -> tuple[Evidence, ModelSettings]:
-    """With the models that made it, since a query has to be embedded by the same."""
+def load_for_captions(folder: SceneFolder, views: Collection[str]) -> tuple[Groups, Observations]:
+    """The groups with all that grouping noted of them."""
+    groups, observations = load_groups(folder), defaultdict(list)
     with folder.parsing():
-        evidence = Evidence(**folder.read_arrays("caption", "evidence.safetensors"))
-        return evidence, folder.read_json("caption", "models.json", ModelSettings)
+        notes = folder.read_json("group", GROUP_NOTES, _GroupNotes)
+        runs = folder.read_arrays("group", "observations.safetensors")
+        parts = np.split(runs["edges"], runs["ends"][:-1])
+        for (id_, view, height, width), edges in zip(notes.observations, parts, strict=True):
+            steps = np.diff(edges, prepend=-1, append=height * width)
+            if view not in views or edges.dtype.kind != "i" or not len(edges) or steps.min() < 1:
+                raise ValueError("a mask does not fit its view")
+            observations[id_].append(Observation(view, (height, width), edges))
+        if observations.keys() != set(groups.ids):
+            raise ValueError("a group has no mask")
+    structure: dict[int, tuple[str, float]] = {**notes.structure}
+    return replace(
+        groups, structure=structure, flatness=notes.flatness, partial=frozenset(notes.partial)
+    ), observations
+
+
+def load_embeddings(folder: SceneFolder) -> tuple[Embeddings, ModelSettings]:
+    """With the models that made them, since a query has to be embedded by the same."""
+    with folder.parsing():
+        arrays = folder.read_arrays("caption", EMBEDDINGS)
+        embeddings = Embeddings(arrays["pictures"], arrays["texts"])
+        return embeddings, folder.read_json("caption", "models.json", ModelSettings)

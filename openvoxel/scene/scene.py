@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from openvoxel.captioning.scene_map import SceneMap, SceneObject
 from openvoxel.capture.images import image_size
 from openvoxel.capture.reading import has_content
 from openvoxel.capture.views import View, find_view
@@ -33,6 +32,7 @@ from openvoxel.scene.finder import Finder
 from openvoxel.scene.folder import SceneFolder, writing
 from openvoxel.scene.labelling import Labeller
 from openvoxel.scene.trust import unvouched_models
+from openvoxel.scenemap.entries import SceneMap, SceneObject
 from openvoxel.semantics.classes import checked_classes, checked_name
 from openvoxel.semantics.floor_map import FloorMap
 from openvoxel.semantics.goals import MIN_AREA, Goals, Robot, find_goals

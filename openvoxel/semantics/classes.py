@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from openvoxel.captioning.wording import one_line
 from openvoxel.errors import QueryError
 from openvoxel.models.roles import TextEmbedder
 from openvoxel.settings import built_in_prompt
+from openvoxel.text import one_line
 
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 200

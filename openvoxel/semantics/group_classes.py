@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from openvoxel.captioning.scene_map import Evidence
-from openvoxel.grouping.hierarchy import Hierarchy
 from openvoxel.models.roles import RegionEmbedder, TextEmbedder
 from openvoxel.retrieval.given_names import GivenNames
 from openvoxel.retrieval.matcher import CAPTION_WEIGHT
+from openvoxel.scenemap.embeddings import Embeddings
+from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.semantics.backbone import SHARPNESS, Augmentation
 from openvoxel.semantics.classes import prototypes
 from openvoxel.semantics.cloud import Cloud
@@ -29,7 +29,7 @@ class GroupClasses:
     cloud: Cloud
     groups: Hierarchy
     names: GivenNames
-    evidence: Evidence
+    embeddings: Embeddings
     by_looks: RegionEmbedder
     by_caption: TextEmbedder
     views: int
@@ -37,8 +37,8 @@ class GroupClasses:
     def label(self, classes: Sequence[str]) -> Labels:
         """A voxel of no object takes the nearest one's class, and is wholly uncertain."""
         count = len(self.groups.wholes)
-        looks = self.evidence.pictures[:count] + self._in_surroundings
-        captions = self.evidence.texts[:count] @ self.by_caption.embed_texts(classes).T
+        looks = self.embeddings.image[:count] + self._in_surroundings
+        captions = self.embeddings.text[:count] @ self.by_caption.embed_texts(classes).T
         scores = looks @ prototypes(classes, self.by_looks, ensemble=True).T + CAPTION_WEIGHT * captions.max(
             axis=1
         )

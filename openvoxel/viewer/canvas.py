@@ -11,9 +11,9 @@ import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
 
-from openvoxel.captioning.scene_map import SceneObject
 from openvoxel.export.drawing import OUTLINE, SURROUND_BRIGHTNESS
 from openvoxel.geometry.camera import Camera
+from openvoxel.scenemap.entries import SceneObject
 from openvoxel.viewer.framing import FIELD_OF_VIEW, Framing
 from openvoxel.viewer.points import Points
 

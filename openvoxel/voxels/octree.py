@@ -31,6 +31,12 @@ def lowest_corners(paths: Tensor) -> Tensor:
     return corners
 
 
+def ancestors(paths: Tensor, levels: Tensor, steps: int) -> Tensor:
+    """[N] the path of each voxel's ancestor, ``steps`` levels up."""
+    shift = 3 * (MAX_LEVEL - (levels.long() - steps).clamp(min=0))
+    return paths >> shift << shift
+
+
 def lattice_keys(positions: Tensor) -> Tensor:
     """[..., 3] lattice positions to keys that sort by x, then y, then z. Offsets add as keys do."""
     x, y, z = positions.long().unbind(dim=-1)

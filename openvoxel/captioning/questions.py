@@ -1,0 +1,89 @@
+"""Finishes the captions of things with a small describer.
+
+It cannot write the canonical form when asked to, so each field is a question of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from openvoxel.captioning.colours import COLOURS
+from openvoxel.models.roles import Describer, Question, TextEmbedder
+from openvoxel.scenemap.classifier import NounClassifier, noun_prompt
+from openvoxel.scenemap.entries import Caption
+from openvoxel.settings import built_in_prompt
+from openvoxel.stages import Checkpoints, digest, load_value, save_value
+from openvoxel.text import head_phrase, whole_phrase
+
+MAX_TOKENS = 14
+OWN_NAME_FROM = 0.5  # the probability, against the whole vocabulary, from which the describer's noun is taken
+
+
+@dataclass(frozen=True)
+class QuestionCaptioner:
+    make_describer: Callable[[], Describer]  # called only if some reply is not in the store
+    store: Checkpoints  # of this describer alone
+
+    def replies(self, pictures: Sequence[np.ndarray], categories: Sequence[str]) -> list[list[str]]:
+        """For each picture, a description, a material and a use. Each is asked for only once."""
+        questions = [*map(_questions, categories)]
+        names = [digest(picture, own, MAX_TOKENS) for picture, own in zip(pictures, questions, strict=True)]
+        saved = [load_value(self.store, name, list[str]) for name in names]
+        found = {row: own for row, own in enumerate(saved) if own and len(own) == len(questions[row])}
+        if new := [row for row in range(len(names)) if row not in found]:
+            seen = self._describer.look([pictures[row] for row in new])
+            for row, own in zip(new, seen.ask([questions[row] for row in new], MAX_TOKENS), strict=True):
+                save_value(self.store, names[row], own)
+                found[row] = own
+        return [[*map(whole_phrase, found[row])] for row in range(len(names))]
+
+    @cached_property
+    def _describer(self) -> Describer:
+        return self.make_describer()
+
+
+def with_replies(caption: Caption, replies: Sequence[str]) -> Caption:
+    """``caption`` has its category and, as its appearance, its colours."""
+    description, material, use = replies
+    # Commas only separate the fields.
+    material, use = material.partition(",")[0].removeprefix("a "), use.partition(",")[0]
+    return replace(
+        caption,
+        appearance=f"{caption.appearance} {material}".strip(),
+        function=use and f"for {use}",
+        description=description or caption.description,
+    )
+
+
+def with_unlisted_names(
+    captions: Sequence[Caption], embeddings: np.ndarray, classifier: NounClassifier, embedder: TextEmbedder
+) -> list[Caption]:
+    """A description's noun becomes the category if the vocabulary lacks it and it fits better."""
+    nouns = {
+        row: noun
+        for row, caption in enumerate(captions)
+        if (noun := _subject(caption.description)) and not classifier.vocabulary.knows_head_of(noun)
+    }
+    vectors = embedder.embed_texts([*map(noun_prompt, nouns.values())]) if nouns else []
+    result = [*captions]
+    for (row, noun), vector in zip(nouns.items(), vectors, strict=True):
+        confidence = classifier.against_all(vector, embeddings[row])
+        if confidence > max(OWN_NAME_FROM, captions[row].confidence):
+            # Its use was asked under the other name.
+            result[row] = replace(captions[row], category=noun, confidence=confidence, function="")
+    return result
+
+
+def _subject(description: str) -> str:
+    words = head_phrase(description.rpartition(", ")[2]).split()
+    return " ".join([word for word in words if word not in (*COLOURS, "gray", "and")][-2:])
+
+
+def _questions(category: str) -> list[Question]:
+    """A line of the file is a question, a bar, and the opening of the reply."""
+    lines = [line.split(" | ") for line in built_in_prompt("questions").splitlines()]
+    return [Question(text.replace("{category}", category), opening) for text, opening in lines]

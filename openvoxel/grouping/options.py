@@ -1,0 +1,55 @@
+"""The thresholds of grouping by view consensus. ``benchmarks/rooms.py`` shows what each rule is worth."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from openvoxel.geometry.superpoints import SuperpointOptions
+from openvoxel.segmentation.keyframes import KeyframeOptions
+
+
+@dataclass(frozen=True)
+class ConsensusOptions:
+    """Consensus, support and probabilities run from 0 to 1. A weight of 0 switches its rule off."""
+
+    keyframes: KeyframeOptions = field(default_factory=KeyframeOptions)
+
+    # Superpoints. An edge costs the difference of its normals, and these weights of:
+    superpoints: SuperpointOptions = field(default_factory=SuperpointOptions)
+    colour_edges: float = 1.0  # its colour distance, in hundreds of CIELAB units
+    mask_edges: float = 1.0  # the share of the masks that end on it
+
+    # Pieces are what the masks agree on. They are recognised if they fill min_piece times group.min_area.
+    piece_consensus: float = 0.65
+    piece_size_power: float = 0.2  # a mask counts by its area to this power
+    min_piece: float = 4.0
+    piece_views: int = 2
+
+    # A node inside a piece is a thing of its own from this support and this probability.
+    inner_support: float = 0.7
+    inner_probability: float = 0.35
+
+    # Touching pieces join from this affinity, which is their consensus with the terms below.
+    object_affinity: float = 0.23
+    object_size_power: float = 0.85
+    leak: float = 0.15  # the share of a piece that its neighbour's masks may hold by mistake
+    same_furniture: float = 0.6  # added where both are one kind of furniture, and share a footprint
+    part_of: float = 0.35  # added where one is a part of what the other is
+    other_name: float = 0.6  # taken off where the smaller is recognised as something else
+    complete: float = 0.25  # taken off where one is a well-outlined thing of a kind that masks hold whole
+    other_colour: float = 0.2  # taken off where their mean colours differ
+    figures: float = 1.0  # how far a toy, animal, plant or vehicle is spared those three: it has many looks
+
+    # The odds of structure, against what the picture alone says.
+    floor_odds: float = 20.0  # where a level region lies at the floor's height
+    wall_odds: float = 2.0  # where it is upright; and of a ceiling, above the cameras
+    plain_surface: float = 0.15  # the probability of structure that a large flat surface starts with
+
+    # An object's support and confidence, with size_worth for each e-fold of pixels, must add up to this.
+    min_evidence: float = 0.7
+    size_worth: float = 0.15
+    min_support: float = 0.25
+    bridge: float = 0.7  # the consensus from which a scrap touches a thing, though a gap parts them
+
+    part_support: float = 0.6
+    border_reach: int = 1  # in points: how far the masks may move a border; 0 keeps it on the superpoints

@@ -1,0 +1,111 @@
+"""What regions are, by their crops and their shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from openvoxel.geometry.ramp import ramp
+from openvoxel.geometry.transform import upright_from_world
+from openvoxel.grouping.observing import membership, observe
+from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.region_graph import RegionGraph, one_hot
+from openvoxel.grouping.surface import Surface
+from openvoxel.scenemap.classifier import NounClassifier
+from openvoxel.segmentation.crops import CropEmbedder, is_background
+
+LEVEL_COSINE, UPRIGHT_COSINE = 0.9, 0.3  # between a normal and up
+FLAT_SHARES = (0.45, 0.7)  # of a region's area that is level, or upright: from not flat to flat
+THIN_RATIOS = (0.25, 0.12)  # of its thickness to its width, likewise
+LARGE_SHARES = (0.05, 0.15)  # of a picture: from not large to large
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Sums over each region's area, so that those of a union are sums too."""
+
+    area: np.ndarray  # [R]
+    level: np.ndarray  # [R]
+    upright: np.ndarray  # [R]
+    colour: np.ndarray  # [R, 3] CIELAB
+    position: np.ndarray  # [R, 3] with z up
+    products: np.ndarray  # [R, 9] of its coordinates
+
+    @classmethod
+    def of(cls, surface: Surface, up: np.ndarray, origin: np.ndarray) -> Moments:
+        """Of the points, from a near ``origin``: far from it, the products would lose their digits."""
+        area, slope = surface.sizes**2, np.abs(surface.normals @ up)
+        places = (surface.points - origin) @ upright_from_world(up).T
+        products = (places[:, :, None] * places[:, None]).reshape(-1, 9)
+        vectors = (area[:, None] * values for values in (surface.colours, places, products))
+        return cls(area, area * (slope > LEVEL_COSINE), area * (slope < UPRIGHT_COSINE), *vectors)
+
+    def unions(self, members: csr_array) -> Moments:
+        return Moments(*(members.T @ getattr(self, field.name) for field in fields(self)))
+
+    def merged(self, labels: np.ndarray) -> Moments:
+        return self.unions(one_hot(labels))
+
+    def mean(self, sums: np.ndarray) -> np.ndarray:
+        return (sums.T / self.area).T
+
+    def covariances(self) -> np.ndarray:
+        """[R, 3, 3] of the positions."""
+        middles = self.mean(self.position)
+        return self.mean(self.products).reshape(-1, 3, 3) - middles[:, :, None] * middles[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Recognition:
+    probabilities: np.ndarray  # [R, nouns] all 0 for a region that was not looked at
+    flatness: np.ndarray  # [R] from 0 to 1: how far it is a large flat surface
+
+    def rows(self, rows: Sequence[int] | np.ndarray) -> Recognition:
+        """-1 is a region that was not looked at."""
+        return Recognition(
+            np.pad(self.probabilities, ((0, 1), (0, 0)))[rows], np.append(self.flatness, 0)[rows]
+        )
+
+    @property
+    def known(self) -> np.ndarray:
+        return self.probabilities.any(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Recogniser:
+    """For unions of superpoints."""
+
+    superpoints: RegionGraph
+    moments: Moments
+    superpoint_of_voxel: np.ndarray  # [N] -1 = none
+    keyframes: Sequence[Keyframe]
+    embedder: CropEmbedder
+    classifier: NounClassifier
+
+    def recognise(self, regions: Sequence[np.ndarray], views: int, task: str) -> Recognition:
+        """Each region is its superpoints, and shows in some keyframe."""
+        if not regions:
+            return Recognition(np.zeros((0, len(self.classifier.vectors))), np.zeros(0))
+        families = {row: own + 1 for row, own in enumerate(regions)}
+        seen = [*observe(self.keyframes, self.superpoint_of_voxel + 1, families, views).values()]
+        backgrounds = [np.mean([is_background(one.mask()) for one in own]) for own in seen]
+        flatness = np.maximum(self._flatness(membership(regions, len(self.superpoints))), backgrounds)
+        return Recognition(
+            self.classifier.probabilities(self.embedder.mean_embeddings(seen, task), flatness), flatness
+        )
+
+    def _flatness(self, members: csr_array) -> np.ndarray:
+        moments = self.moments.unions(members)
+        flat = ramp(moments.mean(np.maximum(moments.level, moments.upright)), *FLAT_SHARES)
+        # Poor normals, or a slope, hide a plane from that test.
+        spreads = np.sqrt(np.linalg.eigvalsh(moments.covariances()).clip(min=1e-30))
+        flat = np.maximum(flat, ramp(spreads[:, 0] / spreads[:, 1], *THIN_RATIOS))
+        return flat * ramp(self.superpoints.unions(members).most_pixels / self.frame_pixels, *LARGE_SHARES)
+
+    @cached_property
+    def frame_pixels(self) -> float:
+        return float(np.median([keyframe.voxels.size for keyframe in self.keyframes]))

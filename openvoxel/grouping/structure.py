@@ -1,0 +1,96 @@
+"""Tells the floor, walls and ceiling from things, and makes each of them whole."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from openvoxel.grouping.options import ConsensusOptions
+from openvoxel.grouping.recognition import Moments, Recognition
+from openvoxel.grouping.region_graph import one_hot
+from openvoxel.grouping.surface import Surface
+from openvoxel.scenemap.classifier import NounClassifier
+from openvoxel.scenemap.vocabulary import STRUCTURE, UNDERFOOT
+
+THING, FLOOR, WALL, CEILING = range(4)
+NAMES = {FLOOR: "floor", WALL: "wall", CEILING: "ceiling"}
+UNUSUAL_ODDS = 0.1  # of a floor off the floor's height, or of a wall that is not upright
+SURE_FLOOR = 0.4  # the probability from which a level region tells the floor's height
+LEAST_SHARE = 0.01  # of some picture, which a floor, a wall or a ceiling fills
+# In the cameras' height above the floor:
+FLOOR_THICKNESS = 0.08  # twice as much for a large flat surface, over which poses drift
+WELL_BELOW = 0.15
+MOST_BELOW = 0.1  # the share of all surfaces that may lie well below a floor
+# A wall is a plane:
+SAME_HEADING = np.cos(np.radians(20))
+WALL_THICKNESS = 6.0  # in the points' sizes, to either side
+LEAST_WALL = 0.004  # of all surfaces
+
+
+def kinds(
+    seen: Recognition, moments: Moments, classifier: NounClassifier, options: ConsensusOptions
+) -> tuple[np.ndarray, np.ndarray]:
+    """[R] THING, FLOOR, WALL or CEILING, and the confidence in it. ``moments`` are from the cameras."""
+    wholes = classifier.as_wholes(seen.probabilities) * seen.known[:, None]
+    floor, wall, ceiling = (wholes @ classifier.named(*names) for names in (UNDERFOOT, ["wall"], ["ceiling"]))
+    level, upright = moments.mean(moments.level) > 0.4, moments.mean(moments.upright) > 0.5
+    heights, floor_odds = moments.mean(moments.position)[:, 2], np.zeros(len(floor))
+    height = _floor_height(heights, moments.area, floor * (level & (floor > SURE_FLOOR)))
+    if height is not None:
+        off_floor = np.sqrt((heights - height) ** 2 + moments.covariances()[:, 2, 2].clip(min=0))
+        floor_odds = np.where(
+            off_floor < FLOOR_THICKNESS * (1 + seen.flatness) * -height,
+            options.floor_odds,
+            level * UNUSUAL_ODDS,
+        )
+        # In a room, a large plain surface is structure unless it is known to be something else.
+        plain = options.plain_surface * seen.flatness
+        floor, wall, ceiling = floor + plain / 4, wall + plain, ceiling + plain * ~upright
+    odds = np.stack(
+        [
+            ((wholes * ~classifier.called(STRUCTURE)) @ classifier.kind_of).max(axis=1),
+            floor * floor_odds,
+            wall * np.where(upright, options.wall_odds, UNUSUAL_ODDS),
+            ceiling * (heights > 0) * np.where(upright, 1, options.wall_odds),
+        ],
+        axis=1,
+    )
+    return odds.argmax(axis=1), odds.max(axis=1) / odds.sum(axis=1).clip(min=1e-30)
+
+
+def _floor_height(heights: np.ndarray, areas: np.ndarray, chances: np.ndarray) -> float | None:
+    """None where no level region looks like a floor, or much lies below it, as under a table."""
+    order = np.argsort(heights)
+    totals = np.cumsum((areas * chances * (heights < 0))[order])
+    if not totals[-1]:
+        return None
+    height = float(heights[order[np.searchsorted(totals, totals[-1] / 2)]])
+    below = areas[heights < height - WELL_BELOW * -height].sum()
+    return height if below < MOST_BELOW * areas.sum() else None
+
+
+def wall_planes(
+    is_wall: np.ndarray, superpoints: np.ndarray, edges: np.ndarray, surface: Surface, up: np.ndarray
+) -> np.ndarray:
+    """[S] a number from 0 for the plane of each superpoint of a wall, and -1 for the others."""
+    sums, areas = one_hot(superpoints).T, surface.sizes[:, None] ** 2
+    area = (sums @ areas)[:, 0]
+    centers, sizes = (sums @ (areas * values) / area[:, None] for values in (surface.points, np.sqrt(areas)))
+    # Normals have either sign, so their mean is the main axis of their products.
+    level = surface.normals - np.outer(surface.normals @ up, up)
+    spreads, axes = np.linalg.eigh(
+        (sums @ (areas[..., None] * level[..., None] * level[:, None]).reshape(-1, 9)).reshape(-1, 3, 3)
+    )
+    normals, planes = axes[:, :, 2], np.full(len(area), -1)
+    untried = np.flatnonzero(is_wall)[np.argsort(-spreads[is_wall, 2], kind="stable")]
+    while len(untried):
+        normal, offsets = normals[untried[0]], centers[untried] - centers[untried[0]]
+        on_it = np.abs(normals[untried] @ normal) > SAME_HEADING
+        on_it &= np.abs(offsets @ normal) < WALL_THICKNESS * sizes[untried, 0]
+        if area[untried[on_it]].sum() >= LEAST_WALL * area.sum():
+            planes[untried[on_it]] = planes.max() + 1
+        untried = untried[~on_it]
+    # Ledges and reveals belong to the wall that they touch.
+    first, second = np.concatenate([edges, edges[:, ::-1]]).T
+    while (grown := is_wall[first] & (planes[first] < 0) & (planes[second] >= 0)).any():
+        planes[first[grown]] = planes[second[grown]]
+    return planes

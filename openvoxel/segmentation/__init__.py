@@ -1,0 +1,1 @@
+"""Frames to keyframes, and each keyframe to its nested masks."""

@@ -1,0 +1,89 @@
+"""Chooses the frames to segment: sharp ones, until every surface has been seen well a few times."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.sparse import coo_array
+
+from openvoxel.capture.views import View, evenly_spaced
+from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.stages import Progress
+from openvoxel.voxels.octree import ancestors
+
+SURVEYED_FRAMES = 2000
+SURVEY_SIZE = 128
+DETAIL_SIZE = 512
+
+
+@dataclass(frozen=True)
+class KeyframeOptions:
+    patch_levels: int = 3  # a patch is the voxels that share an ancestor this many levels up
+    repeat_value: float = 0.6  # of a further look at a patch, against the look before it
+    min_gain: float = 0.04  # share of an average frame's worth that the next keyframe must add
+    min_frames: int = 40  # consensus needs many votes, also where a few frames show everything
+
+
+def choose_keyframes(
+    views: Sequence[View],
+    rasterizer: Rasterizer,
+    limit: int | None,
+    options: KeyframeOptions,
+    progress: Progress,
+) -> list[View]:
+    """A greedy cover, the most useful first. Each patch counts alike, so small things are covered too."""
+    views = [views[index] for index in evenly_spaced(len(views), max(SURVEYED_FRAMES, limit or 0))]
+    pixels, detail = _survey(views, rasterizer, options, progress)  # [V, patches]
+    if not pixels.nnz:
+        return []
+    view, patch = pixels.coords
+    looks = np.bincount(patch, minlength=pixels.shape[1]).clip(min=1)
+    # Edge strength says as much about the content as about blur, so compare views on the same patches.
+    usual_detail = np.bincount(patch, detail.data / pixels.data, minlength=len(looks)) / looks
+    sharpness = np.bincount(view, detail.data, len(views)) / (pixels @ usual_detail).clip(min=1e-9)
+    value = coo_array(
+        (np.sqrt(pixels.data * sharpness[view].clip(0.1, 2)), (view, patch)), pixels.shape
+    ).tocsr()
+
+    worth, chosen = np.ones(len(looks)), list[int]()
+    enough = options.min_gain * (value @ worth).mean()
+    while len(chosen) < min(limit or len(views), len(views)):
+        gains = value @ worth
+        gains[chosen] = -1
+        best = int(gains.argmax())
+        if gains[best] <= enough * (len(chosen) >= options.min_frames):
+            break
+        chosen.append(best)
+        worth[patch[view == best]] *= options.repeat_value
+    return [views[index] for index in chosen]
+
+
+def edge_strength(photo: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """[H, W] squared gradients at ``size`` (width, height), whatever the exposure. Blur lowers them."""
+    grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
+    squares = cv2.Sobel(grey, cv2.CV_32F, 1, 0) ** 2 + cv2.Sobel(grey, cv2.CV_32F, 0, 1) ** 2
+    return cv2.resize(squares, size, interpolation=cv2.INTER_AREA) / (grey.mean() + 1) ** 2
+
+
+def _survey(
+    views: Sequence[View], rasterizer: Rasterizer, options: KeyframeOptions, progress: Progress
+) -> tuple[coo_array, coo_array]:
+    """For each view and patch, the pixels that it fills and the sum of their edge strength."""
+    model = rasterizer.model
+    patches, patch_of = ancestors(model.paths, model.levels, options.patch_levels).unique(return_inverse=True)
+    rows, columns, pixels, detail = [], [], [], []
+    for row, view in enumerate(progress.track("Choosing keyframes", views)):
+        hits = rasterizer.trace(view.camera.limited_to(SURVEY_SIZE))
+        edges = edge_strength(view.limited_to(DETAIL_SIZE).photo(), (hits.camera.width, hits.camera.height))
+        seen, which = np.unique(patch_of[hits.voxel[hits.solid]].cpu().numpy(), return_inverse=True)
+        rows.append(np.full(len(seen), row))
+        columns.append(seen)
+        pixels.append(np.bincount(which))
+        detail.append(np.bincount(which, edges[hits.solid.cpu().numpy()]))
+    where, shape = (np.concatenate(rows), np.concatenate(columns)), (len(views), len(patches))
+    return coo_array((np.concatenate(pixels), where), shape), coo_array(
+        (np.concatenate(detail), where), shape
+    )
