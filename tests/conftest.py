@@ -64,11 +64,10 @@ def own_scene(finished, tmp_path):
 
 @pytest.fixture(scope="session")
 def with_a_part(tabletop, capture, tmp_path_factory):
-    """As `finished`, and the ball has its cap for a part."""
+    """As `finished`, and fine enough for the ball to have its cap for a part."""
     folder = tmp_path_factory.mktemp("parts")
-    pipeline.run(
-        pipeline.Request(folder, capture=capture), Progress(), Models(CapSegmenter(tabletop, capture))
-    )
+    request = pipeline.Request(folder, capture=capture, changes={"build.pixels_per_voxel": 1.5})
+    pipeline.run(request, Progress(), Models(CapSegmenter(tabletop, capture)))
     return folder
 
 

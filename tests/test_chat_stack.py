@@ -39,6 +39,10 @@ def scene_map(folder):
     return json.loads((folder / "scene_map.json").read_text())
 
 
+def things(folder):
+    return [entry for entry in scene_map(folder)["objects"] if entry["kind"] != "structure"]
+
+
 def captions(folder):
     return {entry["caption"] for entry in scene_map(folder)["objects"]}
 
@@ -61,9 +65,9 @@ def test_from_drafts_to_a_mask(cli, own_scene, tabletop, capture, chat, dam, mon
     written = scene_map(own_scene)
     assert written["captioned_by"] == "Describe Anything and Qwen/Qwen3-VL-8B-Instruct"
     assert {"lump, blue", "lump, yellow"} <= captions(own_scene)
-    assert all(entry["description"].endswith("smooth skin.") for entry in written["objects"])
+    assert all(entry["description"].endswith("smooth skin.") for entry in things(own_scene))
     assert all(picture.size == (240, 180) for heard in dam.heard[1:] for picture in heard.pictures)
-    assert len(chat.asked("draft")) == len(dam.heard) - 1 == len(written["objects"])
+    assert len(chat.asked("draft")) == len(dam.heard) - 1 == len(things(own_scene))
 
     monkeypatch.setenv("OPENVOXEL_CHAT_URL", chat.url)
     status, out, _ = cli("query 'that blue one' -s scene --view test_0 --mask m.png --json")
@@ -100,7 +104,7 @@ def test_the_canonical_steps_can_be_switched_off(cli, own_scene, chat, dam):
     free += f" --chat-url {chat.url}"
     assert cli(f"{free} --dam-url {dam.url}")[0] == 0 and not chat.heard
     assert "A blue lump, with a smooth skin." in captions(own_scene)
-    assert {entry["category"] for entry in scene_map(own_scene)["objects"]} == {"lump"}
+    assert {entry["category"] for entry in things(own_scene)} == {"lump"}
     assert cli(f"query 'a blue one' -s scene --chat-url {chat.url}")[0] == 0
     assert [heard.data["wanted"] for heard in chat.heard] == ["a blue one"]
     assert cli(f"{free} --set caption.method=chat")[0] == 0
@@ -116,14 +120,14 @@ def test_finished_captions_survive_a_failure(cli, own_scene, chat, dam, failure)
     assert status == 2 and err.splitlines()[-1].startswith("Error:") and scene_map(own_scene) == before
     chat.behave, chat.heard = colour_chat, []
     assert cli(f"{command} --set chat.attempts=5 --set chat.batch=2")[0] == 0
-    assert len(chat.asked("draft")) == len(before["objects"]) - 4
-    assert len(dam.heard) == len(before["objects"]) + 2
+    assert len(chat.asked("draft")) == len(things(own_scene)) - 4
+    assert len(dam.heard) == len(things(own_scene)) + 2
 
 
 def test_an_empty_draft_is_an_error(cli, own_scene, chat, dam):
     dam.behave = in_turn(says(""))
     status, _, err = cli(f"caption -s scene {PAPER} --chat-url {chat.url} --dam-url {dam.url}")
-    assert status == 2 and "Describe Anything's text for group 1" in err and len(dam.heard) == 1 + 3
+    assert status == 2 and "Describe Anything's text for group 2" in err and len(dam.heard) == 1 + 3
 
 
 def test_a_stopped_server_shows_before_any_stage_runs(cli, own_capture, tmp_path, chat, dam):
@@ -172,7 +176,7 @@ def test_what_a_model_or_a_user_wrote_never_becomes_an_instruction(cli, own_scen
     Scene(own_scene, models=ServedModels(), chat_url=chat.url).query(order)
     for heard, prompt in zip(chat.heard, ("refine", "retrieve"), strict=True):
         assert heard.instructions == built_in_prompt(prompt).strip() and "<" not in heard.text
-    assert chat.heard[0].data["query"] == chat.heard[1].data["map"][0]["caption"] == order.replace("\n", " ")
+    assert chat.heard[0].data["query"] == chat.heard[1].data["map"][1]["caption"] == order.replace("\n", " ")
 
 
 def test_a_users_prompts_are_kept_in_the_scene(cli, own_scene, tmp_path, chat):

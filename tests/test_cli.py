@@ -134,7 +134,7 @@ def test_a_query_explains_itself_and_gives_each_instance_on_request(cli, own_sce
     status, out, err = cli("query 'the blue one on the brown one' -s scene --explain")
     assert status == 0 and "Runners-up:" in err
     assert "Plan: 'blue thing', on ('brown thing')" in out and re.search(
-        r"on \d+ \(block\): (0\.[5-9]|1\.0)", out
+        r"on \d+ \(basket\): (0\.[5-9]|1\.0)", out
     )
     one, every = (json.loads(cli(f"query red -s scene --json {option}")[1]) for option in ("", "--all"))
     assert len(every["instances"]) > len(one["instances"]) == 1 and "plan" not in one

@@ -72,11 +72,20 @@ def test_the_tree_gives_the_parts_of_an_object_nested():
     regions = graph([5, 6, 20, 40, 90], [[0, 1, 2, 3], [0, 1, 2], [0, 1], [0], [3], [4]])
     tree = Tree.of(regions, agglomerate(regions, by_consensus, [0.85, 0.7, 0.3]))
     assert [sorted(tree.leaves(node)) for node in np.flatnonzero(tree.parents < 0)] == [[4], [0, 1, 2, 3]]
-    nodes, ids = tree.outlined(0.9, 1, 0.7), np.array([1, 1, 1, 1, 2])
-    finest, parents = find_parts(tree, ids, {1, 2}, 3, nodes, limit=9)
+
+    def parts(things, limit):
+        return find_parts(tree, regions, np.array([1, 1, 1, 1, 2]), things, 3, 0.7, 1, limit)
+
+    finest, parents = parts({1, 2}, 9)
     assert (finest.tolist(), parents.tolist()) == ([3, 4, 5, 6, 2], [4, 5, 1, 1])
-    assert len(find_parts(tree, ids, {1, 2}, 3, nodes, limit=2)[1]) == 2
-    assert not len(find_parts(tree, ids, {2}, 3, nodes, limit=9)[1])
+    assert len(parts({1, 2}, 2)[1]) == 2
+    assert not len(parts({2}, 9)[1])
+
+
+def test_a_large_share_of_an_object_is_no_part_without_a_mask_of_its_own():
+    regions = graph([65, 35], [[0, 1]])
+    tree = Tree.of(regions, agglomerate(regions, by_consensus, [0.5]))
+    assert not len(find_parts(tree, regions, np.array([1, 1]), {1}, 2, 0.6, 1, 9)[1])
 
 
 def surface_of(points, normals):
@@ -106,7 +115,7 @@ def test_walls_are_parted_at_a_corner_and_joined_across_a_doorway():
         (("bench", "bench"), 1.1, 0, False),  # in a row
         (("leg", "bench"), 1.1, 1, True),
         (("jar", "bench"), 0.1, 5, False),
-        (("jar", "jar"), 1.1, 5, False),
+        (("jar", "jar"), 1.1, 4, False),
         (("jar", "puppet"), 0.1, 5, True),  # a figure's pieces look like many things
     ],
 )

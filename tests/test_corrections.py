@@ -115,7 +115,7 @@ def test_a_correction_that_makes_no_sense_is_refused_and_changes_nothing(scene, 
 
 
 @pytest.mark.parametrize(
-    "changes", [{"caption.views": 2}, {"group.max_views": 5}, {"build.pixels_per_voxel": 3}]
+    "changes", [{"caption.views": 2}, {"group.max_views": 5}, {"build.pixels_per_voxel": 1.3}]
 )
 def test_running_a_stage_again_carries_corrections_over(scene, id_of, tabletop, capture, changes):
     scene.rename(id_of["blue mug"], "prize")
@@ -134,7 +134,7 @@ def test_a_run_that_would_lose_a_correction_stops_and_names_it(scene, id_of, tab
     scene.rename(id_of["cap"], "lid")
     scene.rename(id_of["blue mug"], "prize")
     with pytest.raises(
-        SceneError, match=r"would be lost: rename \d+ \(part\) to 'lid'\. .*--drop-corrections"
+        SceneError, match=r"would be lost: rename \d+ \(\w+\) to 'lid'\. .*--drop-corrections"
     ):
         run_again(scene, capture, TrueSegmenter(tabletop, capture), {"group.max_parts": 0})
     assert Scene(scene.path, models=Models()).query("lid").ids == [id_of["cap"]]

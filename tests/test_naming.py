@@ -176,7 +176,7 @@ def test_users_add_nouns_or_replace_them_and_no_picture_is_looked_at_again(own_s
     assert {"tankard", "apple"} <= categories(
         {"prompts.nouns": "Tankard"}
     ) and models.the_describer.batches == 1
-    assert categories({"prompts.vocabulary": "apple"}) == {"apple", "tankard", "floor"}
+    assert categories({"prompts.vocabulary": "apple"}) - {"floor", "wall"} == {"apple", "tankard"}
     with pytest.raises(SetupError, match=r"line 1 of nouns\.txt"):
         categories({"prompts.nouns": "a, b"})
 

@@ -3,18 +3,12 @@
 import json
 
 import numpy as np
-from doubles import CapSegmenter, Models, ball_and_cap
+from doubles import ball_and_cap
 
 from openvoxel.evaluation.metrics import mask_iou
-from openvoxel.scene import pipeline
-from openvoxel.scene.scene import Scene
-from openvoxel.stages import Progress
 
 
-def test_a_nested_mask_becomes_a_part_in_3d(tabletop, capture, tmp_path, cli):
-    request = pipeline.Request(tmp_path / "scene", capture=capture)
-    pipeline.run(request, Progress(), Models(CapSegmenter(tabletop, capture)))
-    scene = Scene(tmp_path / "scene", models=Models())
+def test_a_nested_mask_becomes_a_part_in_3d(tabletop, scene, cli):
     [part] = [entry for entry in scene.objects if entry.parent]
     ball, cap = ball_and_cap(tabletop, tabletop.cameras["test_1"])
     assert scene.objects[part.parent - 1].children == [part.id] == [len(tabletop.things) + 1]

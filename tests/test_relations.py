@@ -186,6 +186,17 @@ def test_up_is_found_from_any_few_cameras_even_rolled_ones(fused, views):
         assert up_direction(fused, chosen)[2] > np.cos(np.radians(2))
 
 
+@pytest.mark.parametrize("rolls", [[90], [-90], [180], [-40, 0, 40]])
+def test_up_is_found_from_frames_that_roll_or_lie_on_their_side(fused, views, rolls):
+    def rolled(camera, degrees):
+        roll = np.eye(4)
+        roll[:3, :3] = Rotation.from_euler("z", degrees, degrees=True).as_matrix()
+        return replace(camera, world_from_cam=camera.world_from_cam @ roll)
+
+    cameras = [rolled(views[1].camera, degrees) for degrees in rolls] + [rolled(views[2].camera, rolls[0])]
+    assert up_direction(fused, cameras)[2] > np.cos(np.radians(2))
+
+
 def test_the_scene_map_holds_the_graph_and_captions_take_their_placement_from_it(finished):
     scene_map = json.loads((finished / "scene_map.json").read_text())
     assert scene_map["up"][2] > 0.999

@@ -59,9 +59,11 @@ def test_a_frame_is_in_the_captures_world(tabletop, finished):
 
 def test_the_scene_map_stands_on_its_own(tabletop, finished):
     scene_map = json.loads((finished / "scene_map.json").read_text())
-    assert scene_map["version"] == 1
+    assert scene_map["version"] == 2
     assert [entry["id"] for entry in scene_map["objects"]] == list(range(1, len(tabletop.things) + 1))
-    assert "block, blue, for testing, on the block" in [entry["caption"] for entry in scene_map["objects"]]
+    assert "mug, blue clay, for testing, on the basket" in [
+        entry["caption"] for entry in scene_map["objects"]
+    ]
     for entry in scene_map["objects"]:
         assert max(Image.open(finished / entry["thumbnail"]).size) == 192
         assert entry["views"] and all(view.startswith("view_") for view in entry["views"])

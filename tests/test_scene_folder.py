@@ -51,7 +51,7 @@ def contents(folder):
 def test_a_changed_setting_redoes_what_depends_on_it_and_is_remembered(run, own_scene, changes, redone):
     assert run(own_scene, changes=changes) == redone
     assert run(own_scene) == []
-    assert len(list(own_scene.glob("*-*"))) == 3
+    assert all(len(list(own_scene.glob(f"{stage}-*"))) == 1 for stage in STAGES)
 
 
 def test_a_new_grouping_withdraws_the_captions(run, own_scene):
@@ -108,7 +108,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(
     assert list(SceneFolder(tmp_path).manifest.stages) == ["build"]
     second = TrueSegmenter(tabletop, capture)
     with pytest.raises(Interrupted):
-        run(tmp_path, models=Models(second, ColourDescriber(fail_after=2)))
+        run(tmp_path, models=Models(second, ColourDescriber(fail_after=1)))
     assert len(second.prepared) == 2 and not set(first.prepared) & set(second.prepared)
     assert run(tmp_path, models=Models(describer=(describer := ColourDescriber()))) == ["caption"]
     assert describer.batches == 1
@@ -153,7 +153,7 @@ def test_two_runs_cannot_write_at_once(run, own_scene):
 
 
 def test_a_newer_format_is_refused(run, own_scene):
-    (own_scene / "manifest.json").write_text(json.dumps({"format": "openvoxel-scene", "format_version": 2}))
+    (own_scene / "manifest.json").write_text(json.dumps({"format": "openvoxel-scene", "format_version": 3}))
     with pytest.raises(SceneError, match="newer OpenVoxel"):
         run(own_scene)
 

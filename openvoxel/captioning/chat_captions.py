@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
+from openvoxel.captioning.colours import without_colours
 from openvoxel.captioning.marking import close_up, marked
 from openvoxel.errors import ReplyError
 from openvoxel.models.replies import as_data, checked_replies, free_text, json_object, object_schema
@@ -117,4 +118,4 @@ def _read_free_form(reply: ChatReply) -> Caption:
 
 
 def _as_written(description: str) -> Caption:
-    return Caption(head_phrase(description), description=description, canonical=False)
+    return Caption(without_colours(head_phrase(description)), description=description, canonical=False)

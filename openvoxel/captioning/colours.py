@@ -32,6 +32,11 @@ def colour_name(crop: Crop) -> str:
     return COLOURS[first] + f" and {COLOURS[second]}" * bool(shares[second] >= SECOND_FROM)
 
 
+def without_colours(phrase: str) -> str:
+    """Unless that leaves nothing, as of an orange."""
+    return " ".join(word for word in phrase.split() if word not in (*COLOURS, "gray", "and")) or phrase
+
+
 def _shares(crop: Crop) -> np.ndarray:
     pixels = crop.picture[crop.mask >= crop.mask.max()]
     pixels = pixels[:: max(1, len(pixels) // SAMPLES)]

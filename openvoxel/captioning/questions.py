@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from openvoxel.captioning.colours import COLOURS
+from openvoxel.captioning.colours import without_colours
 from openvoxel.models.roles import Describer, Question, TextEmbedder
 from openvoxel.scenemap.classifier import NounClassifier, noun_prompt
 from openvoxel.scenemap.entries import Caption
@@ -68,7 +68,7 @@ def with_unlisted_names(
         for row, caption in enumerate(captions)
         if (noun := _subject(caption.description)) and not classifier.vocabulary.knows_head_of(noun)
     }
-    vectors = embedder.embed_texts([*map(noun_prompt, nouns.values())]) if nouns else []
+    vectors = embedder.embed_texts([*map(noun_prompt, nouns.values())]) if nouns else np.zeros(0)
     result = [*captions]
     for (row, noun), vector in zip(nouns.items(), vectors, strict=True):
         confidence = classifier.against_all(vector, embeddings[row])
@@ -79,8 +79,7 @@ def with_unlisted_names(
 
 
 def _subject(description: str) -> str:
-    words = head_phrase(description.rpartition(", ")[2]).split()
-    return " ".join([word for word in words if word not in (*COLOURS, "gray", "and")][-2:])
+    return " ".join(without_colours(head_phrase(description.rpartition(", ")[2])).split()[-2:])
 
 
 def _questions(category: str) -> list[Question]:

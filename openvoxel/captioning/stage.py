@@ -69,7 +69,7 @@ def caption(
 
     by_questions = settings.method == "questions"
     ids = [id_ for id_ in (groups.wholes if by_questions else groups.ids) if id_ not in groups.structure]
-    shown = {id_: observations[id_][: settings.frames] for id_ in ids}
+    shown: Observations = {id_: observations[id_][: settings.frames] for id_ in ids}
     if settings.masks == "rendered" and not by_questions:
         shown = _rendered(shown, rasterizer, groups, photos)
     written = _written(models.writer(), shown, captions, photos, progress, checkpoints)

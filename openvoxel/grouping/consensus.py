@@ -15,7 +15,7 @@ from openvoxel.capture.views import View
 from openvoxel.grouping import structure
 from openvoxel.grouping.boundaries import refined
 from openvoxel.grouping.clustering import Clustering, cluster
-from openvoxel.grouping.objects import SAME_NODE, ObjectReader, Objects
+from openvoxel.grouping.objects import ObjectReader, Objects
 from openvoxel.grouping.observing import membership
 from openvoxel.grouping.options import ConsensusOptions
 from openvoxel.grouping.parts import find_parts
@@ -98,9 +98,17 @@ class ConsensusGrouper:
         if not groups.count:
             return groups
         groups = replace(groups, structure=self._structure(ids, objects, moments.area))
-        nodes = tree.outlined(options.part_support, least_pixels, SAME_NODE)
         things = set(groups.wholes) - groups.structure.keys()
-        finest, parents = find_parts(tree, ids, things, groups.count + 1, nodes, self.settings.max_parts)
+        finest, parents = find_parts(
+            tree,
+            leaves,
+            ids,
+            things,
+            groups.count + 1,
+            options.part_support,
+            least_pixels,
+            self.settings.max_parts,
+        )
         groups = self._with_parts(replace(groups, parents=parents), finest[labels], surface, keyframes)
         flatness = dict(zip(ids.tolist(), objects.seen.flatness[objects.labels].tolist(), strict=True))
         return replace(groups, flatness={id_: flatness[id_] for id_ in things})

@@ -72,7 +72,7 @@ class Recognition:
 
     @property
     def known(self) -> np.ndarray:
-        return self.probabilities.any(axis=1)
+        return self.probabilities.sum(axis=1) > 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -94,6 +94,12 @@ class RegionGraph:
         weights = np.sqrt(frames.data) * (norms > 0)
         return _like(self.in_masks, values * weights[places] / norms[places]), _like(frames, weights)
 
+    def support_within(self, wholes: RegionGraph, most_share: float) -> np.ndarray:
+        """[R] the support from masks that hold under ``most_share`` of the same row of ``wholes``."""
+        shares = wholes.in_masks.data / wholes._frames.data[wholes._places]
+        too_large = _like(wholes.in_masks, shares >= most_share)
+        return replace(self, in_masks=self.in_masks - self.in_masks * too_large).support
+
     @cached_property
     def support(self) -> np.ndarray:
         """[R] how well the segmenter outlines each: the root mean square of its best IoU in a frame."""

@@ -38,9 +38,8 @@ def agglomerate(graph: RegionGraph, affinity: Affinity, thresholds: Iterable[flo
 
 def by_size(graph: RegionGraph, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each edge's smaller end, and its larger."""
-    first, second = edges.T
-    swapped = graph.sizes[first] > graph.sizes[second]
-    return np.where(swapped, second, first), np.where(swapped, first, second)
+    swapped = graph.sizes[edges[:, 0]] > graph.sizes[edges[:, 1]]
+    return np.where(swapped, edges[:, 1], edges[:, 0]), np.where(swapped, edges[:, 0], edges[:, 1])
 
 
 def numbered(labels: np.ndarray) -> np.ndarray:

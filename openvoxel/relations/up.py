@@ -56,7 +56,7 @@ def _holding_cost(ups: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     costs = []
     for turn_cost in TURN_COSTS:
         # A camera that rolls to and fro is still level on average.
-        tilt = (np.abs(x).mean(axis=1) + np.abs(x.mean(axis=1))) / 2
+        tilt = 0.2 * np.abs(x).mean(axis=1) + 0.8 * np.abs(x.mean(axis=1))
         costs.append(turn_cost + TILT_COST * (tilt + y.mean(axis=1).clip(min=0)))
         x, y = y, -x
     return np.min(costs, axis=0) + PITCH_COST * (z**4).mean(axis=1)

@@ -31,7 +31,7 @@ from openvoxel.settings import Settings
 from openvoxel.stages import Checkpoints, Progress, load_value, save_value
 
 # Raise it when a change to the code outdates the features that scenes keep.
-REVISION = 1
+REVISION = 2
 LATEST = "latest"
 SKETCH_POINTS = 30_000
 NETWORKS = ("openscene", "mosaic3d")

@@ -93,7 +93,7 @@ def _nouns(source: str, text: str) -> Iterator[Noun]:
         ]
         if len(fields) > 4 or len(fields[0]) != 1 or len(fields[0][0]) > MAX_NAME_CHARACTERS:
             raise ValueError(
-                f"line {number} of {source} is not `name | synonyms | broader terms | wholes` with one short name"
+                f"line {number} of {source} is not `name | synonyms | broader | wholes` with one short name"
             )
         [name], synonyms, broader, wholes = fields + [()] * (4 - len(fields))
         yield Noun(name, synonyms, broader, wholes, line.startswith("*"))

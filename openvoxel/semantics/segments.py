@@ -15,7 +15,7 @@ SCALE, MIN_POINTS = 1.0, 50
 
 
 def segments(cloud: Cloud, augmentation: Augmentation) -> np.ndarray:
-    """[V] a number from 0 for each segment. Superpoints have no grid to shift, so a shift makes them finer."""
+    """[V] a number from 0 for each segment. With no grid to shift, a shift makes them finer."""
     edges, size = neighbour_pairs(cloud.neighbours[:, : JOINING + 1]), 1 - 0.7 * augmentation.shift[0]
     options = SuperpointOptions(SCALE * size, round(MIN_POINTS * size))
     return superpoints(len(cloud), edges, normal_distance(cloud.normals, edges), options)
