@@ -20,6 +20,7 @@ from openvoxel.batch.cluster import connected, worker_environments
 from openvoxel.batch.scenes import make_scene, named
 from openvoxel.batch.spreading import Failure, spread
 from openvoxel.errors import SetupError
+from openvoxel.models.streams import STREAMS
 from openvoxel.scene.folder import SceneFolder
 from openvoxel.scene.request import STAGES, Request
 
@@ -81,7 +82,9 @@ def test_a_bad_job_a_bug_and_a_job_that_kills_its_workers_cost_no_other(client, 
     }
 
 
-def test_a_killed_worker_costs_its_scene_one_view(client, tabletop, capture, finished, tmp_path):
+def test_a_killed_worker_costs_its_scene_only_the_views_in_hand(
+    client, tabletop, capture, finished, tmp_path
+):
     segmenters = {
         "killed": jobs.DyingSegmenter(tabletop, capture, tmp_path / "log"),
         "other": TrueSegmenter(tabletop, capture),
@@ -93,7 +96,9 @@ def test_a_killed_worker_costs_its_scene_one_view(client, tabletop, capture, fin
     notes = Notes()
     assert spread(work, client, notes) == dict.fromkeys(work, len(tabletop.things))
     prepared = (tmp_path / "log").read_text().split()
-    assert len(prepared) == len(set(prepared)) + 1 and any("its worker died" in note for note in notes.heard)
+    assert 1 <= len(prepared) - len(set(prepared)) <= STREAMS and any(
+        "its worker died" in note for note in notes.heard
+    )
     assert (tmp_path / "killed/scene_map.json").read_text() == (tmp_path / "other/scene_map.json").read_text()
     assert [SceneFolder(tmp_path / "killed").effort(stage).resumed for stage in STAGES] == [
         False,

@@ -12,7 +12,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_tex
 @pytest.mark.parametrize(
     ("number", "printed", "files"),
     [
-        (0, r"^\[\d+\] block, blue", ["mug.png"]),
+        (0, r"^\[\d+\] mug, blue", ["mug.png"]),
         (1, r"^\d{4,} pixels, 0\.[34]\d away", []),
         (2, "^rename", ["cup.glb", "rest.ply"]),
     ],

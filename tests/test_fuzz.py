@@ -23,6 +23,7 @@ from openvoxel import OpenVoxelError, export_scene
 from openvoxel.capture.layouts import read_capture
 from openvoxel.retrieval.finding import checked_query
 from openvoxel.retrieval.parser import parse
+from openvoxel.scene.folder import CACHES
 from openvoxel.scene.scene import Scene
 from openvoxel.settings import Settings, load_profile
 from openvoxel.text import head_phrase
@@ -134,6 +135,9 @@ def test_a_strangers_scene_whose_checksums_hold(scene, id_of, tmp_path):
         p.relative_to(scene.path) for p in scene.path.rglob("*.*") if p.suffix in (".json", ".safetensors")
     ]
     names = sorted(name for name in names if name.name != "effort.json" and str(name) != "scene_map.json")
+    names = [
+        name for name in names if name.parent.name.partition("-")[0] not in CACHES
+    ]  # no query reads them
 
     answered = []
 

@@ -114,7 +114,7 @@ def test_a_batch_that_does_not_fit_the_memory_is_split(load):
 
 def test_noise_ends_in_a_clear_error_and_the_segmenter_was_gone_before(folder, tabletop, capture, tmp_path):
     class Watchful(ServedModels):
-        def segmenter(self, name):
+        def segmenter(self, name, side):
             segmenter = TrueSegmenter(tabletop, capture)
             self.lingering = weakref.ref(segmenter)
             return segmenter

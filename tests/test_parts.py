@@ -22,4 +22,4 @@ def test_a_nested_mask_becomes_a_part_in_3d(tabletop, scene, cli):
         f"\n  {part.id} " in cli("list -s scene --parts")[1]
         and f"\n  {part.id} " not in cli("list -s scene")[1]
     )
-    assert (part.kind, part.placement) == ("part", "of the basket") and part.category != "basket"
+    assert (part.kind, part.placement) == ("part", "of the apple") and part.category != "apple"

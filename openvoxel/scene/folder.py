@@ -32,7 +32,7 @@ CORRECTIONS = "corrections.json"
 
 Document = TypeVar("Document")
 # What models made of frames and crops. It outlasts the stages, since it does not depend on their results.
-CACHES = ("masks", "embeddings", "replies")
+CACHES = {"masks": "group", "embeddings": "group", "replies": "caption"}  # with the stage that fills each
 _KINDS = "|".join(("poses", "labels", "features", *CACHES, *STAGES))
 _OUR_FOLDERS = re.compile(rf"({_KINDS})-[0-9a-f]{{16}}(\.checkpoints)?")
 
@@ -46,7 +46,7 @@ class Effort(BaseModel):
     """What a stage's result cost. It lies beside the result, which stays the same from run to run."""
 
     seconds: float  # of the run that finished it
-    resumed: bool  # that run found checkpoints, so the seconds are not the whole work
+    resumed: bool  # that run found checkpoints or kept results, so the seconds are not the whole work
     machine: str
 
 
@@ -185,6 +185,9 @@ class SceneWriter(SceneFolder):
 
     def checkpoints(self, stage: Stage, fingerprint: str) -> FolderCheckpoints:
         return self.store(f"{stage_folder_name(stage, fingerprint)}.checkpoints")
+
+    def has_cache(self, stage: Stage) -> bool:
+        return any(next(self.path.glob(f"{kind}-*"), None) for kind, own in CACHES.items() if own == stage)
 
     def store(self, name: str) -> FolderCheckpoints:
         return FolderCheckpoints(self.real_folder(name))

@@ -183,7 +183,7 @@ class _Runner:
             self.loader.progress.note(f"`{stage}` is up to date.")
             return
         wanted, start = self._fingerprint(stage), time.monotonic()
-        resumed = self.folder.checkpoints(stage, wanted).exist()
+        resumed = self.folder.checkpoints(stage, wanted).exist() or self.folder.has_cache(stage)
         files = {"build": self._build, "group": self._group, "caption": self._caption}[stage](wanted)
         seconds = round(time.monotonic() - start, 1)
         effort = Effort(seconds=seconds, resumed=resumed, machine=describe_machine(self.loader.device))
