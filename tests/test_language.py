@@ -68,10 +68,11 @@ def test_nothing_matches_unless_an_answer_is_demanded():
     assert found(retriever(["red", "blue"], always_answer=True), "green") == [[1]]
 
 
-def test_a_score_that_will_do_for_a_large_surface_will_not_for_a_scrap():
-    looks, least = ["red", "blue", "blue", "grey", "grey"], 1.029
-    assert found(retriever(looks, sizes=[400, 10, 10, 10, 10], min_score=least), "red") == [[1]]
-    assert found(retriever(looks, sizes=[10, 10, 10, 10, 400], min_score=least), "red") == []
+@pytest.mark.parametrize("sizes", [[400, 10, 10, 10, 10], [10, 10, 10, 10, 400]])
+def test_a_small_thing_needs_the_same_score_as_a_large_one(sizes):
+    looks = ["red", "blue", "blue", "grey", "grey"]
+    assert found(retriever(looks, sizes=sizes, min_score=1.029), "red") == [[1]]
+    assert found(retriever(looks, sizes=sizes, min_score=1.031), "red") == []
 
 
 @pytest.mark.parametrize("text", ["", " \n?", "x" * 1001])

@@ -23,9 +23,7 @@ CAPTION_WEIGHT = 0.03
 VISIBLE_BONUS = 0.01
 # And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
 SIZE_BONUS = 0.004
-# A plain surface scores low even for its own name, and a blurred scrap scores by chance. So query.min_score
-# holds for a thing of this many times the median object's voxels, and the bar rises for smaller ones.
-SURFACE_SIZE = 25
+# What could not be named scores by chance, so it must beat query.min_score by this much.
 UNRECOGNISED_BAR = 0.015
 # A part looks like its whole. To be meant without its whole being named, it must beat all by this much.
 PART_PENALTY = 0.03
@@ -187,12 +185,7 @@ class Matcher:
     @cached_property
     def _bars(self) -> np.ndarray:
         """The score that each entry must reach."""
-        sizes = (self._sizes / np.median(self._sizes[~self._is_part])).clip(min=1)
-        return (
-            self._settings.min_score
-            + SIZE_BONUS * np.log(SURFACE_SIZE / sizes)
-            + UNRECOGNISED_BAR * ~self._recognised
-        )
+        return self._settings.min_score + UNRECOGNISED_BAR * ~self._recognised
 
     @cached_property
     def _handicaps(self) -> np.ndarray:
