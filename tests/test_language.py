@@ -71,8 +71,8 @@ def test_nothing_matches_unless_an_answer_is_demanded():
 @pytest.mark.parametrize("sizes", [[400, 10, 10, 10, 10], [10, 10, 10, 10, 400]])
 def test_a_small_thing_needs_the_same_score_as_a_large_one(sizes):
     looks = ["red", "blue", "blue", "grey", "grey"]
-    assert found(retriever(looks, sizes=sizes, min_score=1.029), "red") == [[1]]
-    assert found(retriever(looks, sizes=sizes, min_score=1.031), "red") == []
+    assert found(retriever(looks, sizes=sizes, min_score=1.05), "red") == [[1]]
+    assert found(retriever(looks, sizes=sizes, min_score=1.07), "red") == []
 
 
 @pytest.mark.parametrize("text", ["", " \n?", "x" * 1001])

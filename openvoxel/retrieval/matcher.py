@@ -16,9 +16,9 @@ from openvoxel.scenemap.entries import SceneObject
 from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.settings import QuerySettings
 
-# Sentence similarities spread about six times as widely as SigLIP's, and small models' captions are the
-# less reliable of the two.
-CAPTION_WEIGHT = 0.03
+# Sentence similarities spread about six times as widely as SigLIP's, and count for half as much.
+CAPTION_WEIGHT = 0.07
+UNRELATED_CAPTION = 0.17  # the similarity of sentences that have nothing in common
 # Of two objects that fit about equally, the user means the one in the picture.
 VISIBLE_BONUS = 0.01
 # And a thing, not a scrap of it that looks the same. This is added for each e-fold of voxels.
@@ -89,8 +89,9 @@ class Matcher:
                 as_pictures / np.linalg.norm(as_pictures, axis=1, keepdims=True) @ self._embeddings.image.T
             )
             captions = (self._embeddings.text @ self._text_embedder.embed_texts(new).T).max(axis=1).T
+            captions = CAPTION_WEIGHT * (captions - UNRELATED_CAPTION)
             self._compared = dict([*self._compared.items()][-REMEMBERED_PHRASES:])
-            self._compared.update(zip(new, zip(looks, CAPTION_WEIGHT * captions, strict=True), strict=True))
+            self._compared.update(zip(new, zip(looks, captions, strict=True), strict=True))
 
     def scores(self, text: str) -> np.ndarray:
         """In the map's order."""
