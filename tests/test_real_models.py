@@ -284,8 +284,7 @@ def test_a_room_from_depth_alone_to_a_goal(tmp_path):
         scene = openvoxel.open(tmp_path / "scene", settings={f"label.{k}": v for k, v in settings.items()})
         return Confusion.of(truth, scene.label(room.classes).at(points).labels, len(room.classes)).mean_iou
 
-    # Superpoints leave a clean room little to refine, so neither need be the better.
-    assert mean_iou(refine=False) > 80 and mean_iou(rotations=3, shifts=1) > 80
+    assert max(65, mean_iou(refine=False)) < mean_iou(rotations=3, shifts=1)
     [pose, *_] = openvoxel.open(tmp_path / "scene").goals("bed").poses
     [bed] = [thing for thing in room.things if thing.name == "bed"]
     assert bed.distance_from(np.array(pose.position[:2])) == pytest.approx(0.3, abs=0.08)

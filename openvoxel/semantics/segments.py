@@ -1,21 +1,37 @@
-"""Cuts bare geometry into the superpoints that grouping also starts from."""
+"""Cuts bare geometry into smooth surfaces and the lumps between them."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from openvoxel.geometry.points import neighbour_pairs
-from openvoxel.geometry.superpoints import SuperpointOptions, normal_distance, superpoints
+from openvoxel.geometry.points import connected
 from openvoxel.semantics.backbone import Augmentation
-from openvoxel.semantics.cloud import Cloud
+from openvoxel.semantics.cloud import Cloud, cells_of
 
 JOINING = 8  # neighbours
-# A segment must cover some patches of a picture to be recognised.
-SCALE, MIN_POINTS = 1.0, 50
+FLAT = 0.985  # the mean cosine between a point's normal and its neighbours'
+LEAST_SURFACE = 60  # points
+GROWING_STEPS = 3
+ON_SURFACE = 0.9  # the cosine to a surface's normal from which a point at its rim belongs to it
+LUMP = 24  # in the points' spacing: the side of the cells that cut up large lumps
 
 
 def segments(cloud: Cloud, augmentation: Augmentation) -> np.ndarray:
-    """[V] a number from 0 for each segment. With no grid to shift, a shift makes them finer."""
-    edges, size = neighbour_pairs(cloud.neighbours[:, : JOINING + 1]), 1 - 0.7 * augmentation.shift[0]
-    options = SuperpointOptions(SCALE * size, round(MIN_POINTS * size))
-    return superpoints(len(cloud), edges, normal_distance(cloud.normals, edges), options)
+    """[V] a number from 0 for each segment."""
+    normals, near = cloud.normals, cloud.neighbours[:, 1 : JOINING + 1]
+    cosines = np.abs(np.einsum("vi,vki->vk", normals, normals[cloud.neighbours]))
+    flat = cosines.mean(axis=1) > FLAT
+    pieces = connected(near, flat[:, None] & flat[near])
+    surface = np.where(flat & (np.bincount(pieces)[pieces] >= LEAST_SURFACE), pieces, -1)
+    normals = normals.copy()
+    for _ in range(GROWING_STEPS):
+        rows = np.flatnonzero(surface < 0)
+        fit = np.abs(np.einsum("vi,vki->vk", normals[rows], normals[near[rows]])) * (surface[near[rows]] >= 0)
+        grown = fit.max(axis=1) > ON_SURFACE
+        rows, sources = rows[grown], near[rows, fit.argmax(axis=1)][grown]
+        surface[rows], normals[rows] = surface[sources], normals[sources]
+
+    places = cloud.turned(cloud.points, augmentation.turn) / (LUMP * cloud.spacing)
+    cells = np.where(surface < 0, cells_of(places - places.min(axis=0) + augmentation.shift), -1)
+    lumps = connected(near, (cells[near] == cells[:, None]) & (cells >= 0)[:, None])
+    return np.unique(np.where(surface < 0, -1 - lumps, surface), return_inverse=True)[1]
