@@ -68,7 +68,7 @@ def with_unlisted_names(
         for row, caption in enumerate(captions)
         if (noun := _subject(caption.description)) and not classifier.vocabulary.knows_head_of(noun)
     }
-    vectors = embedder.embed_texts([*map(noun_prompt, nouns.values())]) if nouns else np.zeros(0)
+    vectors = embedder.embed_texts([*map(noun_prompt, nouns.values())]) if nouns else np.zeros((0, 0))
     result = [*captions]
     for (row, noun), vector in zip(nouns.items(), vectors, strict=True):
         confidence = classifier.against_all(vector, embeddings[row])
