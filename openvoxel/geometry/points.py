@@ -34,10 +34,10 @@ def surface_normals(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return np.concatenate(normals).astype(np.float32)
 
 
-def neighbour_pairs(neighbours: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
-    """[E, 2] each pair of different points once, from [P, k] rows, of which ``kept`` may leave some out."""
+def neighbour_pairs(neighbours: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """[E, 2] each pair of different points once, from [P, k] rows, where ``kept`` [P, k] is true."""
     pairs = np.stack(np.broadcast_arrays(np.arange(len(neighbours))[:, None], neighbours), axis=-1)
-    return distinct_pairs(pairs.reshape(-1, 2) if kept is None else pairs[kept])
+    return distinct_pairs(pairs[kept])
 
 
 def distinct_pairs(pairs: np.ndarray) -> np.ndarray:

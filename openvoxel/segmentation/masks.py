@@ -46,13 +46,6 @@ class Masks:
         )
 
     @classmethod
-    def unpacked(cls, arrays: dict[str, np.ndarray]) -> Masks:
-        *shape, count = arrays["shape"].tolist()
-        atoms = np.frombuffer(zlib.decompress(arrays["atoms"].tobytes()), np.min_scalar_type(count))
-        members = np.unpackbits(arrays["members"], axis=1, count=count).view(bool)
-        return cls(atoms.reshape(shape), members, arrays["scores"])
-
-    @classmethod
     def stored(cls, store: Checkpoints, name: str, size: tuple[int, int]) -> Masks | None:
         """None unless the store holds masks of ``size`` (width, height) under this name."""
         arrays = store.load(name) or {}
