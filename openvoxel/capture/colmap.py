@@ -11,7 +11,7 @@ import numpy as np
 from natsort import natsorted
 
 from openvoxel.capture.colmap_binary import check_whole
-from openvoxel.capture.files import PHOTO_SUFFIXES, check_count, files_in
+from openvoxel.capture.files import PHOTO_SUFFIXES, check_count, files_in, photos_in
 from openvoxel.capture.reading import NO_POSE, Reading, has_content
 from openvoxel.capture.views import View, on_photo, short_names
 from openvoxel.errors import CaptureError
@@ -57,7 +57,7 @@ def read(capture: Path, reading: Reading) -> list[View] | None:
     if not views:
         raise reading.nothing_left(folder)
     known = {photos / reading.find(photos, name, PHOTO_SUFFIXES) for name in names}
-    for path in files_in(photos, PHOTO_SUFFIXES, "*" if photos == capture else "**/*"):
+    for path in photos_in(photos, "*" if photos == capture else "**/*"):
         if path not in known:
             reading.leave_out(path.name, NO_POSE)
     return [

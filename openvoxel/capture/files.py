@@ -13,6 +13,8 @@ from openvoxel.stages import Progress
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".heic", ".heif")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
+# instant-ngp's masks lie among the photos, and are white where they hide.
+DYNAMIC_MASK = "dynamic_mask_"
 NAMES_SHOWN = 10
 MAX_FRAMES = 50_000
 
@@ -34,6 +36,12 @@ def files_in(folder: Path, suffixes: Sequence[str], pattern: str = "*") -> list[
     paths = list(islice(found, MAX_FRAMES + 1))
     check_count(folder, len(paths))
     return in_order(paths)
+
+
+def photos_in(folder: Path, pattern: str = "*") -> list[Path]:
+    """Without the masks that lie among them."""
+    pictures = files_in(folder, PHOTO_SUFFIXES, pattern)
+    return [path for path in pictures if not path.name.startswith(DYNAMIC_MASK)]
 
 
 def check_count(source: Path, frames: int) -> None:

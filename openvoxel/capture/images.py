@@ -16,6 +16,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageOps
 
+from openvoxel.capture.files import DYNAMIC_MASK
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import MAX_PIXELS
 
@@ -131,10 +132,35 @@ def read_photo(
 def read_mask(path: Path) -> np.ndarray:
     """[H, W] bool: the pixels that are neither black nor transparent."""
     with _opened(path) as image:
-        if len(image.getbands()) == 1:
+        if image.format == "JPEG":  # whose black is speckled near every edge
+            return np.asarray(image.convert("L")) > 127
+        if len(image.getbands()) == 1 and image.mode != "P":
             return np.asarray(image) != 0
         pixels = np.asarray(image.convert("RGBA"))
         return pixels[..., :3].any(axis=2) & (pixels[..., 3] > 0)
+
+
+def read_photo_mask(path: Path, photo: Path, size: tuple[int, int], *, upright: bool = False) -> np.ndarray:
+    """[H, W] bool at ``size`` (width, height): the pixels of ``photo`` of which the mask hides no part."""
+    usable = read_mask(path) != path.name.startswith(DYNAMIC_MASK)
+    if not _has_shape(usable, size) and _has_shape(usable.T, size) and photo.is_file():
+        # The mask's maker and the pose tool differ in whether they heeded the photo's EXIF tag.
+        with _opened(photo) as image:
+            turns = {6: -1, 8: 1}.get(_orientation(image), 0)
+        usable = np.rot90(usable, turns if upright else -turns)
+    if not _has_shape(usable, size):
+        raise CaptureError(
+            f"{path} is {usable.shape[1]}x{usable.shape[0]}, which is not the shape of {photo.name}. "
+            "Draw the mask on that photo, or remove it."
+        )
+    hidden = Image.fromarray((~usable).astype(np.float32)).resize(size, Image.Resampling.BOX)
+    return np.asarray(hidden) == 0
+
+
+def _has_shape(pixels: np.ndarray, size: tuple[int, int]) -> bool:
+    height, width = pixels.shape
+    rounding = max(width, height) + max(size)
+    return bool(abs(width * size[1] - height * size[0]) <= rounding + SHAPE_TOLERANCE * height * size[0])
 
 
 def read_grey(path: Path) -> np.ndarray:
@@ -167,9 +193,7 @@ def holds_depth(path: Path) -> bool:
 def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
     """[H, W] float32 in the file's own unit at ``size`` (width, height), 0 = unknown."""
     stored = _stored_depth(path)
-    if abs(stored.shape[1] * size[1] - stored.shape[0] * size[0]) > max(stored.shape) + max(size) + (
-        SHAPE_TOLERANCE * stored.shape[0] * size[0]
-    ):
+    if not _has_shape(stored, size):
         raise CaptureError(
             f"{path} is {stored.shape[1]}x{stored.shape[0]}, which is not the shape of its photo. "
             "Export depth that is aligned to the colour camera."

@@ -68,11 +68,16 @@ def agreeing_matches(readings: Sequence[Sequence[View]], focus: Collection[Path]
 
 def _features(view: View) -> _Features:
     grey = cv2.cvtColor(view.photo(), cv2.COLOR_RGB2GRAY)
-    keypoints, descriptors = cv2.SIFT.create(FEATURES, contrastThreshold=0.01).detectAndCompute(grey, None)
+    mask = None if (usable := view.mask()) is None else usable.astype(np.uint8)
+    # OpenCV applies the mask after it has kept the strongest features, so hidden ones must not count.
+    sift = cv2.SIFT.create(FEATURES if mask is None else 0, contrastThreshold=0.01)
+    keypoints, descriptors = sift.detectAndCompute(grey, mask)
     if not keypoints:
         return _Features(view.camera.position, np.zeros((0, 3)), np.zeros((0, 128), np.uint8))
-    columns, rows = np.array([keypoint.pt for keypoint in keypoints]).round().astype(int).T
-    return _Features(view.camera.position, view.camera.rays()[rows, columns], descriptors.astype(np.uint8))
+    kept = np.sort(np.argsort([-keypoint.response for keypoint in keypoints])[:FEATURES])
+    columns, rows = np.array([keypoint.pt for keypoint in keypoints])[kept].round().astype(int).T
+    rays = view.camera.rays()[rows, columns]
+    return _Features(view.camera.position, rays, descriptors[kept].astype(np.uint8))
 
 
 def _pairs(cameras: list[Camera]) -> list[tuple[int, int]]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from openvoxel.capture import colmap, nerfstudio, rgbd
-from openvoxel.capture.files import PHOTO_SUFFIXES, VIDEO_SUFFIXES, files_in
+from openvoxel.capture.files import VIDEO_SUFFIXES, files_in, photos_in
 from openvoxel.capture.images import holds_depth
 from openvoxel.capture.landmarks import agreeing_matches
+from openvoxel.capture.masks import find_mask, note_masks, with_masks
 from openvoxel.capture.misreadings import is_clearly_more
 from openvoxel.capture.reading import NO_DEPTH, Reading, has_content
 from openvoxel.capture.views import View, holding_out
@@ -28,6 +29,7 @@ class Unposed:
     """Photos, or one video, whose cameras have yet to be found."""
 
     files: list[Path]
+    masks: dict[Path, Path] = field(default_factory=dict)  # by photo
 
     @property
     def video(self) -> Path | None:
@@ -52,13 +54,19 @@ def read_capture(capture: Path, settings: Settings, progress: Progress) -> list[
         )
     if reading.left_out and all(view.held_out for view in views):
         raise reading.nothing_left(capture)
+    if not views and settings.capture.test_views:
+        raise CaptureError(f"{capture} has no poses, which capture.test_views needs. Use --holdout.")
+    content = views or _with_its_masks(_unposed(capture), capture, reading)
     for note in [*reading.notes, *[f"Left out frames: {reading.losses}."] * bool(reading.left_out)]:
         progress.note(note)
-    if views:
-        return views
-    if settings.capture.test_views:
-        raise CaptureError(f"{capture} has no poses, which capture.test_views needs. Use --holdout.")
-    return _unposed(capture)
+    return content
+
+
+def _with_its_masks(unposed: Unposed, capture: Path, reading: Reading) -> Unposed:
+    photos = [] if unposed.video else unposed.files
+    masks = {photo: mask for photo in photos if (mask := find_mask(photo, capture, reading))}
+    note_masks([*masks.values()], len(photos), reading)
+    return replace(unposed, masks=masks)
 
 
 def _as_the_poses_saw_it(capture: Path, settings: Settings) -> tuple[Reading, list[View]]:
@@ -94,10 +102,11 @@ def _posed_views(capture: Path, reading: Reading, settings: Settings) -> list[Vi
     for read in SCAN_READERS:
         views = views or read(capture, reading)
     turned = reading.tagged if reading.upright else ()
-    return [
+    views = [
         replace(_with_depth_settings(view, settings), upright=view.photo_path in turned)
         for view in views or []
     ]
+    return with_masks(views, capture, reading)
 
 
 def _has_its_depth(view: View, reading: Reading) -> bool:
@@ -127,7 +136,7 @@ def _with_depth_settings(view: View, settings: Settings) -> View:
 def _unposed(capture: Path) -> Unposed:
     if is_video(capture):
         return Unposed([capture])
-    photos = files_in(capture / "images", PHOTO_SUFFIXES, "**/*") or files_in(capture, PHOTO_SUFFIXES)
+    photos = photos_in(capture / "images", "**/*") or photos_in(capture)
     videos = files_in(capture, VIDEO_SUFFIXES)
     if len(videos) == 1 and len(photos) < 3:  # such as its thumbnail, or an overlay
         return Unposed(videos)
@@ -135,7 +144,7 @@ def _unposed(capture: Path) -> Unposed:
         return Unposed(photos)
     if videos:
         raise CaptureError(f"{capture} holds {len(videos)} videos. Name one of them.")
-    in_folders = files_in(capture, PHOTO_SUFFIXES, "*/*")
+    in_folders = photos_in(capture, "*/*")
     if photos := [path for path in in_folders if not NO_PHOTOS_HERE.search(path.parent.name)]:
         return Unposed(photos)
     raise CaptureError(

@@ -51,6 +51,7 @@ class _Intrinsics(BaseModel):
     p1: float = 0
     p2: float = 0
     distortion_params: list[float] = []  # k1, k2, k3, k4, p1, p2
+    mask_path: str | None = None
 
 
 class _Frame(_Intrinsics):
@@ -130,7 +131,10 @@ def _view(
         camera = _camera(transforms, frame, pose, size)
     except (ValueError, OverflowError) as error:
         raise CaptureError(f"{file}, frame {frame.file_path or frame.depth}: {error}.") from error
-    return View(photo.name, camera, path, depth_path, transforms.integer_depth_scale, held_out=not used)
+    mask = frame.mask_path or transforms.mask_path
+    mask_path = file.parent / reading.find(file.parent, mask) if mask else None
+    unit = transforms.integer_depth_scale
+    return View(photo.name, camera, path, depth_path, unit, held_out=not used, mask_path=mask_path)
 
 
 def _pose(frame: _Frame) -> np.ndarray | None:

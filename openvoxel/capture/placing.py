@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 import torch
 
 from openvoxel.capture.colmap import camera_of, landmarks_of
 from openvoxel.capture.files import note_left_out
-from openvoxel.capture.images import Optics, encode_image, image_size, optics, read_photo
+from openvoxel.capture.images import Optics, encode_image, image_size, optics, read_photo, read_photo_mask
 from openvoxel.capture.pairing import likely_pairs
 from openvoxel.capture.views import View, is_held_out, short_names
 from openvoxel.errors import CaptureError
@@ -29,7 +31,9 @@ USUAL_FOCAL = 0.85
 MIN_PLACED = 3
 
 
-def place(photos: Sequence[Path], holdout: int, workspace: Path, progress: Progress) -> list[View]:
+def place(
+    photos: Sequence[Path], holdout: int, workspace: Path, progress: Progress, masks: Mapping[Path, Path] = {}
+) -> list[View]:
     """The views of the photos that fit together. ``workspace`` is an empty folder for COLMAP's files."""
     names = short_names([PurePosixPath(photo.as_posix()) for photo in photos])
     copies = [f"{index:06}.jpg" for index in range(len(photos))]
@@ -39,7 +43,7 @@ def place(photos: Sequence[Path], holdout: int, workspace: Path, progress: Progr
         raise CaptureError(f"{folder} has {len(training)} photos to build from. Take {MIN_PLACED} or more.")
     with _quietly():
         project = _Project(workspace)
-        project.add(photos, copies, progress)
+        project.add(photos, masks, copies, progress)
         project.match(copies, progress)
         model = project.map(training, progress)
         if model is None or model.num_reg_images() < MIN_PLACED:
@@ -58,7 +62,8 @@ def place(photos: Sequence[Path], holdout: int, workspace: Path, progress: Progr
             continue
         camera = camera_of(image).resized(*image_size(photo, upright=True))
         landmarks = None if held_out else landmarks_of(image, model)
-        views.append(View(name, camera, photo, held_out=held_out, landmarks=landmarks, upright=True))
+        view = View(name, camera, photo, held_out=held_out, landmarks=landmarks, upright=True)
+        views.append(replace(view, mask_path=masks.get(photo)))
     progress.note(f"Placed {len(views)} of {len(photos)} photos.")
     note_left_out(progress, lost, "photos that could not be placed")
     return views
@@ -81,13 +86,20 @@ class _Project:
         self._colmap, self._folder, self._database = pycolmap(), folder, folder / "database.db"
         self._threads = torch.get_num_threads()
 
-    def add(self, photos: Sequence[Path], copies: Sequence[str], progress: Progress) -> None:
+    def add(
+        self, photos: Sequence[Path], masks: Mapping[Path, Path], copies: Sequence[str], progress: Progress
+    ) -> None:
         cameras: dict[tuple[tuple[int, int], Optics], list[str]] = defaultdict(list)
         for photo, copy in zip(progress.track("Reducing photos", photos), copies, strict=True):
             size = size_within(image_size(photo, upright=True), SIZE)
             pixels = read_photo(photo, size, upright=True)
             (self._folder / copy).write_bytes(encode_image(pixels, "JPEG", quality=97))
             cameras[size, optics(photo)].append(copy)
+            if masks:  # COLMAP then skips a photo that has none
+                usable = np.ones(size[::-1], bool)
+                if photo in masks:
+                    usable = read_photo_mask(masks[photo], photo, size, upright=True)
+                (self._folder / f"{copy}.png").write_bytes(encode_image(usable * np.uint8(255), "PNG"))
         for ((width, height), taken_with), names in cameras.items():
             focal = taken_with.focal_length(width, height) or USUAL_FOCAL * max(width, height)
             reader = {"camera_model": "SIMPLE_RADIAL", "camera_params": f"{focal},{width / 2},{height / 2},0"}
@@ -97,8 +109,11 @@ class _Project:
             )
         sift = {"max_num_features": FEATURES, "peak_threshold": PEAK_THRESHOLD}
         options = {"num_threads": self._threads, "sift": sift}
+        masking = {"mask_path": self._folder} if masks else {}
         for batch in self._batches("Finding features", copies, 2 * self._threads, progress):
-            self._colmap.extract_features(self._database, self._folder, batch, extraction_options=options)
+            self._colmap.extract_features(
+                self._database, self._folder, batch, reader_options=masking, extraction_options=options
+            )
 
     def match(self, copies: Sequence[str], progress: Progress) -> None:
         with self._colmap.Database.open(self._database) as database:

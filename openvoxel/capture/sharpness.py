@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import binary_erosion, median_filter
 
 from openvoxel.capture.files import note_left_out
-from openvoxel.capture.images import encode_image, image_size, read_photo
+from openvoxel.capture.images import encode_image, image_size, read_photo, read_photo_mask
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import size_within
 from openvoxel.stages import Progress
@@ -23,12 +23,11 @@ FRAMES_A_SECOND = 3
 MIN_FRAMES = 30
 
 
-def sharp_photos(photos: Sequence[Path], limit: int, progress: Progress) -> list[Path]:
+def sharp_photos(
+    photos: Sequence[Path], limit: int, progress: Progress, masks: Mapping[Path, Path] = {}
+) -> list[Path]:
     scores = np.array(
-        [
-            _sharpness(read_photo(photo, size_within(image_size(photo), SIZE)))
-            for photo in progress.track("Reading photos", photos)
-        ]
+        [_photo_sharpness(photo, masks.get(photo)) for photo in progress.track("Reading photos", photos)]
     )
     blurred = scores < BLURRED_SHARE * median_filter(scores, PHOTOS_AROUND, mode="mirror")
     note_left_out(progress, [photos[int(index)].name for index in np.flatnonzero(blurred)], "blurred photos")
@@ -64,10 +63,19 @@ def _frames(video: Path) -> Iterator[np.ndarray]:
         yield cv2.cvtColor(result[1], cv2.COLOR_BGR2RGB)
 
 
-def _sharpness(photo: np.ndarray) -> float:
+def _photo_sharpness(photo: Path, mask: Path | None) -> float:
+    size = size_within(image_size(photo, upright=True), SIZE)
+    usable = mask and read_photo_mask(mask, photo, size, upright=True)
+    return _sharpness(read_photo(photo, size, upright=True), usable)
+
+
+def _sharpness(photo: np.ndarray, usable: np.ndarray | None = None) -> float:
     grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
     grey = cv2.resize(grey, size_within((grey.shape[1], grey.shape[0]), SIZE), interpolation=cv2.INTER_AREA)
-    return float(cv2.Laplacian(grey, cv2.CV_32F).var() / (grey.mean() + 1) ** 2)
+    inside = np.ones(grey.shape, bool) if usable is None else binary_erosion(usable, border_value=1)
+    if not inside.any():
+        return 0.0
+    return float(cv2.Laplacian(grey, cv2.CV_32F)[inside].var() / (grey[inside].mean() + 1) ** 2)
 
 
 def _sharpest(scores: np.ndarray, count: int) -> list[int]:

@@ -10,7 +10,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from openvoxel.capture.images import read_depth, read_photo
+from openvoxel.capture.images import read_depth, read_photo, read_photo_mask
 from openvoxel.errors import CaptureError, QueryError
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.depth_map import DepthMap
@@ -27,6 +27,7 @@ class View:
     depth_camera: Camera | None = None  # where it is not the colour camera
     landmarks: np.ndarray | None = None  # [P, 3] world points that structure from motion found in the photo
     upright: bool = False  # the camera is that of the photo turned as its EXIF tag asks
+    mask_path: Path | None = None  # the user's picture of what to leave out of the photo
 
     def limited_to(self, longest_side: int) -> View:
         return replace(
@@ -40,12 +41,25 @@ class View:
         size = (self.camera.width, self.camera.height)
         return read_photo(self.photo_path, size, upright=self.upright, alpha=alpha)
 
+    def mask(self) -> np.ndarray | None:
+        """[H, W] bool on the camera's pixel grid, True for the pixels to use. None without a mask."""
+        size = (self.camera.width, self.camera.height)
+        return self.mask_path and read_photo_mask(self.mask_path, self.photo_path, size, upright=self.upright)
+
     def depth(self) -> DepthMap:
-        """In world units, from a pinhole camera. The view must have a depth file."""
+        """In world units, from a pinhole camera; unknown where the mask hides. The view must have depth."""
         assert self.depth_path is not None
         camera = self.depth_camera or self.camera
         along_z = read_depth(self.depth_path, (camera.width, camera.height)) * self.depth_unit
+        if (mask := self.mask()) is not None:
+            along_z *= mask_at(mask, self.camera, camera.unproject(along_z)) if self.depth_camera else mask
         return DepthMap.through_lens(camera, along_z)
+
+
+def mask_at(mask: np.ndarray, camera: Camera, points: np.ndarray) -> np.ndarray:
+    """[...] bool for [..., 3] world points. Beyond the picture, the mask continues as it is at its edge."""
+    pixels = np.nan_to_num(camera.project(points)[0]).clip(0, (camera.width - 1, camera.height - 1))
+    return mask[pixels[..., 1].astype(int), pixels[..., 0].astype(int)]
 
 
 def on_photo(camera: Camera, size: tuple[int, int]) -> Camera:
