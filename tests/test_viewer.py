@@ -141,7 +141,9 @@ def test_search_from_where_the_user_looks_and_the_list(user, scene, id_of):
     expect(page.get_by_text("<b>other</b>")).to_be_visible()
 
     page.get_by_role("tab", name="All objects").click()
-    expect(page.get_by_role("button", name="for testing")).to_have_count(scene.scene_map.whole_count - 2)
+    things = [entry for entry in scene.objects if entry.kind == "thing"]
+    expect(page.get_by_role("button", name="for testing")).to_have_count(len(things) - len(ids))
+    expect(page.get_by_role("button", name=f"{id_of['floor']} floor")).to_be_visible()
     page.get_by_role("textbox").last.fill("PRIZE number")
     expect(page.get_by_role("button", name="for testing")).to_have_count(0)
     page.get_by_role("button", name=f"number {ids[0]} prize").click()
