@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -14,10 +13,14 @@ from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.camera import Camera
+from openvoxel.geometry.depth_map import DepthMap
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.holes import bridged
+from openvoxel.reconstruct.keyframes import USUAL_VIEWS, keyframes
+from openvoxel.reconstruct.masking import usable_pixels
 from openvoxel.reconstruct.tsdf import BLOCK, LATTICE_SIDE, DistanceField, blocks_near
+from openvoxel.reconstruct.voxel_limit import coarser
 from openvoxel.settings import BuildSettings
 from openvoxel.stages import Progress
 from openvoxel.voxels.harmonics import sh0_from_color
@@ -41,7 +44,8 @@ HOLE_VIEWS = 50
 HOLE_SIZE = 320
 GUESS_TRUST = 0.01  # so that any measurement overrules it
 NO_SURFACE = (
-    "the depth maps show no surface. Check that they hold depth, and set build.depth_unit to its unit."
+    "the depth maps show no surface. Check that they hold dense depth that no mask hides, and set "
+    "build.depth_unit to its unit."
 )
 
 
@@ -56,40 +60,53 @@ def fuse(
     views: Sequence[View], settings: BuildSettings, device: torch.device, progress: Progress
 ) -> VoxelModel:
     with_depth = [view for view in views if view.depth_path is not None]
-    survey = _survey(with_depth[:: -(-len(with_depth) // SURVEYED_VIEWS)])
+    spread = evenly_spaced(len(with_depth), settings.max_views or USUAL_VIEWS)
+    survey = _survey([with_depth[index] for index in spread[:: -(-len(spread) // SURVEYED_VIEWS)]])
+    with_depth = keyframes(with_depth, settings.max_views, survey.distance)
+    photos = keyframes([view for view in views if not view.depth_path], settings.max_views, survey.distance)
+    if len(chosen := {*with_depth, *photos}) < len(views):
+        progress.note(f"Fusing {len(chosen)} of the {len(views)} frames; build.max_views says how many.")
     size = settings.voxel_size or survey.pixel_size * settings.pixels_per_voxel
     if size < MIN_PIXELS_PER_VOXEL * survey.pixel_size:
         raise CaptureError(
             f"voxels of size {size:g} are finer than the depth, whose pixels are {survey.pixel_size:.2g} "
             "wide, and would not form a surface. Raise build.voxel_size or build.pixels_per_voxel."
         )
-    max_blocks = settings.max_voxels * POINTS_PER_VOXEL // BLOCK**3
     while True:
         lattice_from_world = ScaleAndShift(1 / size, as_point(LATTICE_SIDE / 2 - survey.middle / size))
-        blocks = _find_blocks(with_depth, lattice_from_world, max_blocks, progress)
-        if blocks is not None:
+        model = _fused(with_depth, lattice_from_world, survey.distance, settings, device, progress)
+        if model is not None and len(model) <= settings.max_voxels:
             break
-        if settings.voxel_size:
-            raise CaptureError(
-                f"voxels of size {size:g} would number more than {settings.max_voxels:,}. "
-                "Raise build.voxel_size or build.max_voxels."
-            )
-        size *= math.sqrt(2)
+        size = coarser(size, None if model is None else len(model), settings)
+    if settings.depth_only:
+        return model
+    return _painted(model, [view for view in views if view in chosen], progress)
+
+
+def _fused(
+    views: Sequence[View],
+    lattice_from_world: ScaleAndShift,
+    scene_unit: float,
+    settings: BuildSettings,
+    device: torch.device,
+    progress: Progress,
+) -> VoxelModel | None:
+    """Grey voxels. None if there would be far too many; with too many, their holes are left open."""
+    max_blocks = settings.max_voxels * POINTS_PER_VOXEL // BLOCK**3
+    if (blocks := _find_blocks(views, lattice_from_world, max_blocks, progress)) is None:
+        return None
     if not len(blocks):
         raise CaptureError(NO_SURFACE)
-
     field = DistanceField(blocks.to(device))
-    for view in progress.track("Fusing depth", with_depth):
+    for view in progress.track("Fusing depth", views):
         field.integrate(*_on_lattice(view, lattice_from_world))
-    model = _shell(field, measured := _backed(field), lattice_from_world.inverse(), survey.distance)
-    if settings.fill_holes and (guesses := _guessed_depth(model, with_depth, lattice_from_world, progress)):
+    model = _shell(field, measured := _backed(field), lattice_from_world.inverse(), scene_unit)
+    fills = settings.fill_holes and len(model) <= settings.max_voxels
+    if fills and (guesses := _guessed_depth(model, views, lattice_from_world, progress)):
         field = field.widened(torch.cat([blocks_near(*guess) for guess in guesses]))
         for guess in guesses:
             field.integrate(*guess, trust=GUESS_TRUST)
-        model = _shell(field, _backed(field), lattice_from_world.inverse(), survey.distance, measured)
-    if not settings.depth_only:
-        model = _painted(model, views, progress)
-    progress.note(f"Built {len(model):,} voxels of size {size:.3g}.")
+        model = _shell(field, _backed(field), lattice_from_world.inverse(), scene_unit, measured)
     return model
 
 
@@ -104,8 +121,11 @@ def _guessed_depth(
     """On the lattice, for the views that look through holes in the model."""
     rasterizer, guesses = Rasterizer(model), []
     for index in progress.track("Filling holes", evenly_spaced(len(views), HOLE_VIEWS)):
-        camera = replace(views[index].camera, lens=None).limited_to(HOLE_SIZE)
-        guess = bridged(rasterizer.trace(camera).depth.cpu().numpy(), camera.fx)
+        view = views[index].limited_to(HOLE_SIZE)
+        # A lens shows less than its pinhole does, so the hidden pixels are what is carried over.
+        hidden = DepthMap.through_lens(view.camera, (~usable_pixels(view)).astype(np.float32))
+        camera = hidden.camera
+        guess = bridged(rasterizer.trace(camera).depth.cpu().numpy(), hidden.values == 0, camera.fx)
         if guess.any():
             guesses.append((lattice_from_world.camera(camera), guess * lattice_from_world.scale))
     return guesses
@@ -184,15 +204,16 @@ def _painted(model: VoxelModel, views: Sequence[View], progress: Progress) -> Vo
     rasterizer = Rasterizer(model)
     totals = model.sh0.new_zeros(len(model), 4)  # weighted RGB, weight
     for view in progress.track("Colouring voxels", views):
-        lifted = rasterizer.lift(view.camera, values=torch.from_numpy(view.photo()) / 255)
+        labels = torch.from_numpy(usable_pixels(view)).int() - 1
+        lifted = rasterizer.lift(view.camera, values=torch.from_numpy(view.photo()) / 255, labels=labels)
         totals[lifted.voxel] += torch.cat([lifted.sums, lifted.weight[:, None]], dim=1)
     # A voxel that no photo shows borrows from the smallest cube around it that one does.
     seen = totals.cpu()
     filled, level = seen.clone(), int(model.levels[0])
-    for coarser in range(1, level + 1):
-        cube = (model.paths.cpu() >> 3 * (MAX_LEVEL - level + coarser)).unique_consecutive(
-            return_inverse=True
-        )[1]
+    for step in range(1, level + 1):
+        cube = (model.paths.cpu() >> 3 * (MAX_LEVEL - level + step)).unique_consecutive(return_inverse=True)[
+            1
+        ]
         unseen = filled[:, 3] < 1e-3
         if not unseen.any():
             break

@@ -11,15 +11,18 @@ STEEPEST = 3.0
 MIN_COVERED = 0.8
 
 
-def bridged(depth: np.ndarray, focal: float) -> np.ndarray:
-    """[H, W] depths inside the holes that a flat surface could span, the short way; 0 elsewhere."""
-    if (depth > 0).mean() < MIN_COVERED:
+def bridged(depth: np.ndarray, usable: np.ndarray, focal: float) -> np.ndarray:
+    """[H, W] depths inside the holes that a flat surface could span, the short way; 0 elsewhere.
+
+    Only ``usable`` [H, W] pixels get one: what a mask hides is a hole on purpose.
+    """
+    if (depth[usable] > 0).sum() < MIN_COVERED * usable.sum():
         return np.zeros_like(depth)
     with np.errstate(divide="ignore", invalid="ignore"):
         inverse = np.where(depth > 0, 1 / depth, np.nan)
         across, width = _along_rows(inverse, focal)
         down, height = (values.T for values in _along_rows(inverse.T, focal))
-        return np.nan_to_num(1 / np.where(width < height, across, down))
+        return np.nan_to_num(1 / np.where(width < height, across, down)) * usable
 
 
 def _along_rows(inverse: np.ndarray, focal: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Tells whether a model from elsewhere shows what a capture's photos show."""
+"""Tells whether a model shows what a capture's photos show."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.masking import usable_pixels
 
 VIEWS = 8
 SIZE = 96
@@ -31,8 +32,9 @@ def _correlation(rasterizer: Rasterizer, view: View) -> float:
         cv2.resize(image.float().cpu().numpy(), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         for image in (picture.color, picture.hits.solid)
     )
-    shown = np.dstack([solid == 1] * 3).astype(np.float32)
-    if shown.mean() < MIN_COVERAGE:
+    usable = usable_pixels(view)
+    shown = np.dstack([usable & (solid == 1)] * 3).astype(np.float32)
+    if shown.mean() <= MIN_COVERAGE * usable.mean():
         return 0.0
 
     def detail(image: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.points import nearest, surface_normals
 from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.reconstruct.voxel_limit import coarser
 from openvoxel.settings import BuildSettings
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import MAX_LEVEL, grid_points, paths_from_cells
@@ -38,11 +39,19 @@ def voxelised(surface: Surface, settings: BuildSettings) -> VoxelModel:
     size = settings.voxel_size or np.sqrt(area / min(USUAL_VOXELS, settings.max_voxels))
     if not area > 0:
         raise CaptureError("the points lie in too few places to form a surface. Give a denser cloud.")
-    if area / size**2 > 1.01 * settings.max_voxels:
-        raise CaptureError(
-            f"voxels of size {size:g} would number more than {settings.max_voxels:,}. "
-            "Raise build.voxel_size or build.max_voxels."
-        )
+    while True:
+        # A slanted surface crosses more voxels than its area would fill, so only the result tells.
+        count = area / size**2
+        if count <= settings.max_voxels:
+            model = _at_size(points, triangles, areas, area, size)
+            if (count := len(model)) <= settings.max_voxels:
+                return model
+        size = coarser(size, count, settings)
+
+
+def _at_size(
+    points: np.ndarray, triangles: np.ndarray, areas: np.ndarray, area: float, size: float
+) -> VoxelModel:
     count = round(SAMPLES_A_VOXEL * area / size**2)
     points = np.concatenate(
         [points, _on_faces(triangles, areas, count) if areas.any() else _on_discs(points, count)]

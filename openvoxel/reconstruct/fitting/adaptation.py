@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,9 @@ DETAIL_SHARE = 0.7
 SPECK_AREA = 0.0005
 NEAR_CAMERA = 0.5
 
+# From a view's index and its resized camera, the [H, W] pixels that no mask hides.
+Usable = Callable[[int, Camera], np.ndarray]
+
 
 @dataclass(frozen=True)
 class _Sightings:
@@ -36,9 +39,14 @@ class _Sightings:
 
 
 def adapted(
-    model: VoxelModel, priority: Tensor, cameras: Sequence[Camera], plan: Round, limit: int
+    model: VoxelModel,
+    priority: Tensor,
+    cameras: Sequence[Camera],
+    plan: Round,
+    limit: int,
+    usable: Usable | None = None,
 ) -> VoxelModel:
-    seen = _survey(model, cameras, plan)
+    seen = _survey(model, cameras, plan, usable)
     keep = seen.views > 0
     if plan.drops_floaters:
         keep &= ~_floaters(model, seen, cameras[0].width * cameras[0].height)
@@ -52,11 +60,16 @@ def adapted(
     return subdivided(model, split) if split.any() else model
 
 
-def _survey(model: VoxelModel, cameras: Sequence[Camera], plan: Round) -> _Sightings:
+def _survey(model: VoxelModel, cameras: Sequence[Camera], plan: Round, usable: Usable | None) -> _Sightings:
     backend, centers, sizes = backend_for(model), model.centers().float(), model.sizes().float()
     views, width, farthest = sizes.new_zeros(3, len(model))
-    for camera in cameras:
-        weights = backend.peak_weights(camera.limited_to(round(plan.zoom * max(camera.width, camera.height))))
+    for index, camera in enumerate(cameras):
+        small = camera.limited_to(round(plan.zoom * max(camera.width, camera.height)))
+        weights = backend.peak_weights(small)
+        if usable and not (mask := usable(index, small)).all():
+            labels = torch.from_numpy(mask).to(weights.device).int() - 1
+            lifted = backend.lift(small, labels, weights.new_empty(*mask.shape, 0))
+            weights = weights.minimum(torch.zeros_like(weights).index_add_(0, lifted.voxel, lifted.weight))
         seen = (weights >= plan.min_weight).nonzero()[:, 0]
         distance = (centers[seen] - centers.new_tensor(camera.position)).norm(dim=1)
         views[seen] += 1

@@ -13,6 +13,7 @@ from torch.nn import functional
 from openvoxel.geometry.camera import Camera
 from openvoxel.raster.backend import Shaded, contracted
 from openvoxel.reconstruct.fitting.targets import Target
+from openvoxel.reconstruct.masking import resized_mask
 
 DEPTH_TOLERANCE = 0.01
 EDGE_CONTRAST = 0.05
@@ -40,6 +41,7 @@ class Wanted:
     measured: Tensor  # [H, W]
     stretch: Tensor  # [H, W] distance along the ray for each unit of depth
     has_ray: Tensor  # [H, W]
+    usable: Tensor  # [H, W] no mask hides it
 
     @classmethod
     def of(cls, target: Target, camera: Camera, device: torch.device) -> Wanted:
@@ -59,6 +61,7 @@ class Wanted:
             resized(target.measured, cv2.INTER_NEAREST_EXACT),
             stretch,
             lengths.isfinite(),
+            torch.from_numpy(resized_mask(target.usable, camera)).to(device),
         )
 
 
@@ -87,7 +90,7 @@ def loss(shaded: Shaded, wanted: Wanted, lighting: Tensor, backdrop: Tensor, wei
     total = total + trust * DEPTH_TOLERANCE * torch.log1p(
         (distance - wanted.distance).abs() / DEPTH_TOLERANCE
     )
-    return (total * wanted.has_ray).mean() + weights.flatness * _bending(distance, wanted)
+    return (total * wanted.has_ray * wanted.usable).mean() + weights.flatness * _bending(distance, wanted)
 
 
 def _bending(distance: Tensor, wanted: Wanted) -> Tensor:
@@ -95,6 +98,9 @@ def _bending(distance: Tensor, wanted: Wanted) -> Tensor:
     # Pooled, since the distance moves in steps from one voxel to the next.
     distance, stretch, alpha = functional.avg_pool2d(torch.stack([distance, wanted.stretch, wanted.alpha]), 4)
     color = functional.avg_pool2d(wanted.color, 4)
+    # A bend is of three cells, none of which may be hidden.
+    hidden = functional.max_pool2d((~wanted.usable)[None].float(), 4)
+    alpha = alpha * (1 - functional.max_pool2d(hidden, 3, stride=1, padding=1)[0])
     inverse_depth = stretch * torch.where(
         distance < 1, 1 / distance.clamp(min=0.05), (2 - distance).clamp(min=0.05)
     )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from openvoxel.reconstruct.fitting.stereo import FARTHEST
 from openvoxel.reconstruct.fitting.targets import Target, Targets
+from openvoxel.reconstruct.masking import resized_mask
 from openvoxel.voxels.model import VoxelModel, VoxelSpace, deactivate
 from openvoxel.voxels.octree import MAX_LEVEL, grid_points, paths_from_cells
 
@@ -67,7 +68,10 @@ def _cells(target: Target, extent: float, width: float) -> Tensor:
     near, far = (near / BAND, far * BAND) if width == NEAR_SURFACE else (near * NEAREST, far + FARTHEST)
     depths = np.exp(np.arange(np.log(near.min()), np.log(FARTHEST), angle / SAMPLES_A_VOXEL))
     rays = camera.rays()
-    rows, columns, steps = np.nonzero((depths >= near[..., None]) & (depths <= far[..., None]))
+    shown = ~resized_mask(target.usable == 0, camera)  # some part of the pixel is usable
+    rows, columns, steps = np.nonzero(
+        shown[..., None] & (depths >= near[..., None]) & (depths <= far[..., None])
+    )
     points = torch.from_numpy(camera.position + rays[rows, columns] * depths[steps, None]) / extent + 0.5
     levels = torch.from_numpy(np.log2(extent / (angle * depths[steps])).round().clip(1, MAX_LEVEL)).long()
     inside = ((points >= 0) & (points < 1)).all(dim=1)

@@ -90,7 +90,7 @@ def fit(
             progress.update(TASK, done, total)
             priority += step_priority
             done += 1
-        model = adapted(state.model, priority, targets.cameras, plan, budget.max_voxels)
+        model = adapted(state.model, priority, targets.cameras, plan, budget.max_voxels, targets.usable)
         if not len(model):
             raise CaptureError(
                 f"no surface formed from the photos in {folder}. Check their poses, or raise fit.steps."
@@ -98,7 +98,6 @@ def fit(
         state = replace(state, model=model, rounds_done=state.rounds_done + 1)
         checkpoints.save("fit", state.arrays())
     progress.update(TASK, total, total)
-    progress.note(f"Fitted {len(state.model):,} voxels to {len(views)} photos.")
     return state.model
 
 

@@ -36,6 +36,7 @@ FARTHEST = 24.0
 class Photo:
     camera: Camera
     grey: np.ndarray  # [H, W] uint8
+    usable: np.ndarray  # [H, W] bool
 
 
 def neighbours(camera: Camera, landmarks: np.ndarray, others: Sequence[Camera]) -> list[int]:
@@ -78,7 +79,8 @@ def _against(photo: Photo, other: Photo, guess: np.ndarray) -> np.ndarray:
     places = _sampled(places, pixels + flow)
     rays, other_rays = (camera.rays().astype(np.float32) for camera in (photo.camera, other.camera))
     crossing = triangulate(rays, _sampled(other_rays, places), other.camera.position - photo.camera.position)
-    good = other.camera.contains(places + 0.5)
+    good = other.camera.contains(places + 0.5) & photo.usable
+    good &= _sampled(other.usable.astype(np.uint8), places) > 0
     good &= (crossing.leverage > MIN_LEVERAGE) & (crossing.inverse_depth > -AGREEMENT)
     good &= _correlation(photo.grey, _sampled(other.grey, places)) > MIN_CORRELATION
     usual_miss = np.median(crossing.miss[good]) if good.any() else 0

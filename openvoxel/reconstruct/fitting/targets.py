@@ -14,7 +14,7 @@ import numpy as np
 
 from openvoxel.capture.landmarks import find_landmarks
 from openvoxel.capture.misreadings import remedy_by_photos
-from openvoxel.capture.views import View
+from openvoxel.capture.views import View, mask_at
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.camera import Camera
@@ -22,6 +22,7 @@ from openvoxel.geometry.depth_map import nearest_depth
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.reconstruct.fitting import stereo
 from openvoxel.reconstruct.fitting.filling import filled
+from openvoxel.reconstruct.masking import resized_mask, usable_pixels
 from openvoxel.stages import Checkpoints, Progress
 
 STEREO_SIZE = 512
@@ -29,12 +30,14 @@ MIN_LANDMARKS = 10
 SENSOR_LANDMARK_SIZE = 48
 # Fewer pixels than any depth sensor has, so that its points leave no gaps in the colour camera.
 SENSOR_SIZE = 192
+HIDDEN_COLOR = (128, 128, 128, 255)
 
 
 @dataclass(frozen=True)
 class Target:
     camera: Camera  # in the scene frame
     photo: np.ndarray  # [H, W, 4] uint8 RGBA, white where transparent
+    usable: np.ndarray  # [H, W] uint8: 0 where a mask hides the photo
     inverse_depth: np.ndarray  # [h, w] float32
     measured: np.ndarray  # [h, w] uint8: 1 where the depth was measured, 0 where it was interpolated
 
@@ -46,7 +49,7 @@ class Targets:
         self, views: Sequence[View], size: int, progress: Progress, checkpoints: Checkpoints
     ) -> None:
         self._views, self._checkpoints = [view.limited_to(size) for view in views], checkpoints
-        landmarks = _landmarks(views, progress, checkpoints)
+        landmarks = list(map(_unmasked, self._views, _landmarks(views, progress, checkpoints)))
         self.world_from_scene = _scene_frame(views, landmarks)
         self._scene_from_world = self.world_from_scene.inverse()
         self._landmarks = [self._scene_from_world.points(points) for points in landmarks]
@@ -67,22 +70,27 @@ class Targets:
             inverse_depth = np.where(known, measured, filled(measured, self._stereo_photo(index).grey))
             depth = {"inverse_depth": inverse_depth, "measured": known.astype(np.uint8)}
             self._checkpoints.save(f"depth-{index}", depth)
-        return Target(self.cameras[index], self._photo(index), **depth)
+        return Target(self.cameras[index], **self._pixels(index), **depth)
 
-    def _photo(self, index: int) -> np.ndarray:
-        name = f"photo-{index}-{self.cameras[index].width}"
+    def usable(self, index: int, camera: Camera) -> np.ndarray:
+        """[H, W] bool on the pixel grid of a resized camera."""
+        return resized_mask(self._pixels(index)["usable"], camera)
+
+    def _pixels(self, index: int) -> dict[str, np.ndarray]:
+        name = f"pixels-{index}-{self.cameras[index].width}"
         saved = self._checkpoints.load(name)
         if saved is None:
-            saved = {"pixels": self._views[index].photo(alpha=True)}
+            photo, usable = self._views[index].photo(alpha=True), usable_pixels(self._views[index])
+            photo[~usable] = HIDDEN_COLOR
+            saved = {"photo": photo, "usable": usable.astype(np.uint8)}
             self._checkpoints.save(name, saved)
-        return saved["pixels"]
+        return saved
 
     def _read_stereo_photo(self, index: int) -> stereo.Photo:
         camera = self.cameras[index].limited_to(STEREO_SIZE)
-        grey = cv2.cvtColor(self._photo(index), cv2.COLOR_RGBA2GRAY)
-        return stereo.Photo(
-            camera, cv2.resize(grey, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
-        )
+        grey = cv2.cvtColor(self._pixels(index)["photo"], cv2.COLOR_RGBA2GRAY)
+        grey = cv2.resize(grey, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+        return stereo.Photo(camera, grey, self.usable(index, camera))
 
     def _measure(self, index: int) -> np.ndarray:
         view, camera, landmarks = self._views[index], self.cameras[index], self._landmarks[index]
@@ -92,6 +100,7 @@ class Targets:
         if len(landmarks) < MIN_LANDMARKS:
             landmarks = np.concatenate([points[::8] for points in self._landmarks])
             landmarks = landmarks[camera.contains(camera.project(landmarks)[0])]
+            landmarks = landmarks[mask_at(self.usable(index, camera), camera, landmarks)]
         others = [self._stereo_photo(other) for other in stereo.neighbours(camera, landmarks, self.cameras)]
         return stereo.match(self._stereo_photo(index), landmarks, others)
 
@@ -113,6 +122,10 @@ def _landmarks(views: Sequence[View], progress: Progress, checkpoints: Checkpoin
         found = {str(index): points for index, points in enumerate(find_landmarks(views, progress))}
         checkpoints.save("landmarks", found)
     return [found[str(index)] if points is None else points for index, points in enumerate(given)]
+
+
+def _unmasked(view: View, landmarks: np.ndarray) -> np.ndarray:
+    return landmarks[mask_at(usable_pixels(view), view.camera, landmarks)]
 
 
 def _scene_frame(views: Sequence[View], landmarks: list[np.ndarray]) -> ScaleAndShift:

@@ -1,0 +1,148 @@
+"""Tells from a sample of a capture's depth maps whether they can be fused as they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import cv2
+import numpy as np
+
+from openvoxel.capture.misreadings import MENDINGS, MIN_RATIO, mended
+from openvoxel.capture.views import View, evenly_spaced
+from openvoxel.geometry.depth_map import DepthMap, nearest_depth
+from openvoxel.reconstruct.consistency import COMPARED_POINTS, Consistency, agreement_by_factor
+from openvoxel.reconstruct.depth_alignment import FORMS, AlignmentOptions, applied, refined
+
+# From millimetres: metres, centimetres, TUM's fifths, tenths, and the reverse mistake.
+UNIT_FACTORS = (1, 1000, 10, 0.2, 0.1, 0.001)
+# Poses from structure from motion have any scale.
+OTHER_FACTORS = np.geomspace(1 / 30, 30, 120)
+
+
+@dataclass(frozen=True)
+class DepthCheckOptions:
+    views: int = 32  # in the sample
+    size: int = 64  # pixels along a map's longer side
+    tolerance: float = 0.03  # as a share of the depth
+    min_overlap: float = 0.2  # other views a point, for the conflict to mean anything
+    # Conflicts, as shares of the comparisons. Real sensors with tracked poses have up to 0.05.
+    small_conflict: float = 0.1
+    max_conflict: float = 0.5
+    improvement: float = 0.6  # alignment helps if it leaves less than this share of the conflict
+    min_agreement: float = 0.1  # other views a point, for another reading to be advised
+    min_parallax: float = 0.03  # radians, for two views to vouch for a scale
+    cells: int = 32  # along a map's longer side
+    min_density: float = 0.15  # depth is sparse if it fills less than this share of the cells that have any
+
+
+@dataclass(frozen=True)
+class Misreading:
+    factor: float  # on the depth
+    remedy: str
+    conflict: float  # that is left after it
+
+
+class DepthCheck:
+    def __init__(self, views: Sequence[View], options: DepthCheckOptions = DepthCheckOptions()) -> None:
+        """The views have depth."""
+        self.options, self._unit = options, views[0].depth_unit
+        spread = self._sample(views)
+        self._depths = [view.limited_to(options.size).depth() for view in spread]
+        coverage = np.median([np.mean(depth.values > 0) for depth in self._depths])
+        self.is_sparse = bool(coverage < options.min_density and self._density(spread) < options.min_density)
+        if self.is_sparse:
+            self._depths = [self._small(view) for view in spread]
+        self.as_read = self._consistency(self._depths)
+        # Frames from all over a building do not overlap, but those of a stretch of its scan do.
+        while self.as_read.overlap < options.min_overlap and len(views) > options.views:
+            views = views[len(views) // 3 : -(len(views) // 3)]
+            depths = [self._small(view) for view in self._sample(views)]
+            if (stretch := self._consistency(depths)).overlap >= options.min_overlap:
+                self._depths, self.as_read = depths, stretch
+
+    @cached_property
+    def is_from_sensor(self) -> bool:
+        """Dense, and in the poses' unit in every frame, as far as the views can tell."""
+        if self.is_sparse or self.misreading:
+            return False
+        if self._is_consistent or self.as_read.overlap < self.options.min_overlap:
+            return True
+        if self.as_read.conflict > self.options.max_conflict:
+            return False
+        # Poses that drift cause conflicts too, but no scale for each frame mends those.
+        depths = [depth for depth in self._depths if depth.values.any()]
+        curves = refined(
+            [FORMS[0]] * len(depths), depths, [np.zeros((0, 3))] * len(depths), AlignmentOptions()
+        )
+        return not self.is_mended(applied(curves, depths))
+
+    @cached_property
+    def misreading(self) -> Misreading | None:
+        """Views need not overlap, so low agreement alone proves nothing; only a far better reading does."""
+        if self._is_consistent:
+            return None
+        poses = [("", self._depths)] + [
+            (remedy, [DepthMap(mended(depth.camera, mend), depth.values) for depth in self._depths])
+            for remedy, mend in MENDINGS
+        ]
+        readings = [(factor, *posed) for factor, posed in product(UNIT_FACTORS, poses)]
+        readings.append(
+            (float(OTHER_FACTORS[self._agreement(self._depths, OTHER_FACTORS, 50).argmax()]), *poses[0])
+        )
+        scores = np.array(
+            [self._agreement(posed, np.array([factor]), 600)[0] for factor, _, posed in readings]
+        )
+        if scores.max() < max(self.options.min_agreement, MIN_RATIO * scores[0]):
+            return None
+        # The plainest of those that do about equally well.
+        factor, remedy, posed = readings[(scores >= 0.9 * scores.max()).argmax()]
+        unit = f"pass --set build.depth_unit={self._unit * factor:.3g}" * (factor != 1)
+        unit += ", or the exact figure near it" * (factor not in UNIT_FACTORS)
+        left = self._consistency([DepthMap(depth.camera, depth.values * factor) for depth in posed])
+        return Misreading(factor, " and ".join(filter(None, [unit, remedy])), left.conflict)
+
+    def is_mended(self, aligned: Sequence[DepthMap]) -> bool:
+        """Whether aligned maps agree across a baseline, and far better than without a scale for each."""
+        options, points = self.options, -(-COMPARED_POINTS // len(aligned))
+        parallax = np.array([options.min_parallax])
+        agreement = agreement_by_factor(aligned, np.ones(1), parallax, options.tolerance, points)[0]
+        before = self.misreading.conflict if self.misreading else self.as_read.conflict
+        improved = self._consistency(aligned).conflict < options.improvement * before
+        return improved and bool(agreement >= options.min_agreement)
+
+    @property
+    def _is_consistent(self) -> bool:
+        found, options = self.as_read, self.options
+        return found.overlap >= options.min_overlap and found.conflict < options.small_conflict
+
+    def _consistency(self, depths: Sequence[DepthMap]) -> Consistency:
+        return Consistency.of(depths, self.options.tolerance)
+
+    def _agreement(self, depths: Sequence[DepthMap], factors: np.ndarray, points: int) -> np.ndarray:
+        # Under a large enough factor all cameras stand in one place, where any that look the same way agree.
+        parallax = np.where(factors > 1, self.options.min_parallax, 0)
+        return agreement_by_factor(depths, factors, parallax, self.options.tolerance, points)
+
+    def _sample(self, views: Sequence[View]) -> list[View]:
+        return [views[index] for index in evenly_spaced(len(views), self.options.views)]
+
+    def _small(self, view: View) -> DepthMap:
+        if not self.is_sparse:
+            return view.limited_to(self.options.size).depth()
+        depth = view.depth()
+        camera = depth.camera.limited_to(self.options.size)
+        return DepthMap(camera, np.nan_to_num(nearest_depth(camera, depth.points())))
+
+    def _density(self, views: Sequence[View]) -> float:
+        """Near 1 for a small thing alone in the picture too."""
+        shares = []
+        for view in views:
+            depth = view.depth()
+            grid = depth.camera.limited_to(self.options.cells)
+            known = (depth.values > 0).astype(np.float32)
+            cells = cv2.resize(known, (grid.width, grid.height), interpolation=cv2.INTER_AREA)
+            shares += [cells[cells > 0].mean()] if cells.any() else []
+        return float(np.median(shares or 1))

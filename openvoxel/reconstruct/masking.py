@@ -1,0 +1,22 @@
+"""The pixels of a photo that a build may use."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+from scipy.ndimage import minimum_filter
+
+from openvoxel.capture.views import View
+from openvoxel.geometry.camera import Camera
+
+
+def usable_pixels(view: View) -> np.ndarray:
+    """[H, W] bool. The rim of a mask goes too, since resizing a photo smears what is hidden into it."""
+    mask = view.mask()
+    return np.ones((view.camera.height, view.camera.width), bool) if mask is None else minimum_filter(mask, 3)
+
+
+def resized_mask(usable: np.ndarray, camera: Camera) -> np.ndarray:
+    """[H, W] bool on the camera's pixel grid: the pixels of which nothing is hidden."""
+    hidden = (usable == 0).astype(np.float32)
+    return cv2.resize(hidden, (camera.width, camera.height), interpolation=cv2.INTER_AREA) == 0
