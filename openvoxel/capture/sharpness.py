@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import cv2
@@ -11,7 +11,7 @@ from scipy.ndimage import binary_erosion, median_filter
 
 from openvoxel.capture.files import note_left_out
 from openvoxel.capture.images import encode_image, image_size, read_photo, read_photo_mask
-from openvoxel.errors import CaptureError
+from openvoxel.capture.video import read_frames
 from openvoxel.geometry.camera import size_within
 from openvoxel.stages import Progress
 
@@ -40,38 +40,37 @@ def sharp_photos(
 def extract_sharp_frames(video: Path, folder: Path, limit: int, progress: Progress) -> list[Path]:
     """Writes them into ``folder``, each named by its number in the video."""
     progress.note(f"Reading {video.name}.")
-    scores = np.array([_sharpness(frame) for frame in _frames(video)])
-    if not len(scores):
-        raise CaptureError(
-            f"{video} cannot be read as a video. Convert it to MP4, or give its frames as photos."
+    rows = []
+    for frame in read_frames(video):
+        rows.append((frame.number, frame.damaged, _sharpness(frame.pixels(SIZE))))
+    numbers, damaged, scores = map(np.array, zip(*rows, strict=True))
+    if (lost := numbers[-1] + 1 - len(numbers)) or damaged.any():
+        progress.note(
+            f"{video.name} is damaged: {lost} frames are lost, and {damaged.sum()} may be flawed. "
+            "A flawed one is used only where no other is near."
         )
-    seconds = len(scores) / max(1.0, cv2.VideoCapture(str(video), cv2.CAP_FFMPEG).get(cv2.CAP_PROP_FPS))
-    chosen = _sharpest(scores, min(limit, max(MIN_FRAMES, round(FRAMES_A_SECOND * seconds))))
-    paths = {number: folder / f"frame_{number:06}.jpg" for number in chosen}
+    seconds = len(scores) / max(1.0, frame.rate)
+    count = min(limit, max(MIN_FRAMES, round(FRAMES_A_SECOND * seconds)))
+    # A decoder's flaws have sharp edges, so flawed frames rank below all others.
+    chosen = set(numbers[_sharpest(scores - damaged * (scores.max() + 1), count)].tolist())
     folder.mkdir(parents=True, exist_ok=True)
-    for number, frame in enumerate(_frames(video)):
-        if number in paths:
-            paths[number].write_bytes(encode_image(frame, "JPEG", quality=95))
+    paths = []
+    for frame in read_frames(video):
+        if frame.number in chosen:
+            paths.append(folder / f"frame_{frame.number:06}.jpg")
+            paths[-1].write_bytes(encode_image(frame.pixels(), "JPEG", quality=95))
     progress.note(f"Chose {len(paths)} sharp frames of {len(scores)}.")
-    return list(paths.values())
-
-
-def _frames(video: Path) -> Iterator[np.ndarray]:
-    reader = cv2.VideoCapture(str(video), cv2.CAP_FFMPEG)
-    reader.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-    while (result := reader.read())[0]:
-        yield cv2.cvtColor(result[1], cv2.COLOR_BGR2RGB)
+    return paths
 
 
 def _photo_sharpness(photo: Path, mask: Path | None) -> float:
     size = size_within(image_size(photo, upright=True), SIZE)
-    usable = mask and read_photo_mask(mask, photo, size, upright=True)
+    usable = read_photo_mask(mask, photo, size, upright=True) if mask else None
     return _sharpness(read_photo(photo, size, upright=True), usable)
 
 
 def _sharpness(photo: np.ndarray, usable: np.ndarray | None = None) -> float:
     grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
-    grey = cv2.resize(grey, size_within((grey.shape[1], grey.shape[0]), SIZE), interpolation=cv2.INTER_AREA)
     inside = np.ones(grey.shape, bool) if usable is None else binary_erosion(usable, border_value=1)
     if not inside.any():
         return 0.0
