@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
+from textured import Notes
 
 from openvoxel.capture.images import read_depth, read_mask, read_photo
 from openvoxel.capture.layouts import read_capture
@@ -63,10 +64,89 @@ def test_train_and_test_lists(tmp_path, lists, held_out):
         ({"camera_model": "OPENCV_FISHEYE"}, Lens("OPENCV_FISHEYE", (0, 0, 0, 0))),
         ({"is_fisheye": True, "k4": 0.1, "w": 8.0}, Lens("OPENCV_FISHEYE", (0, 0, 0, 0.1))),
         ({"camera_model": "EQUIRECTANGULAR"}, Lens("EQUIRECTANGULAR")),
+        ({"camera_model": "opencv", "k1": 0.1}, Lens("FULL_OPENCV", (0.1, 0, 0, 0, 0, 0, 0, 0))),
+        ({"camera_model": "FULL_OPENCV", "k4": 0.1}, Lens("FULL_OPENCV", (0, 0, 0, 0, 0, 0.1, 0, 0))),
     ],
 )
 def test_lenses(tmp_path, keys, lens):
     assert read(write(tmp_path, **keys))[0].camera.lens == lens
+
+
+def latlong_ray(x, y):
+    across, down = 2 * np.pi * (x / 400 - 0.5), np.pi * (y / 300 - 0.5)
+    return np.cos(down) * np.sin(across), np.sin(down), np.cos(down) * np.cos(across)
+
+
+def equal_area_ray(x, y):
+    return latlong_ray(x, 300 * (np.arcsin(y / 150 - 1) / np.pi + 0.5))
+
+
+def ftheta_ray(x, y):
+    r = np.hypot(x - 190, y - 150)
+    angle = 5e-3 * r + 2e-6 * r**2 - 3e-9 * r**3 + 1e-11 * r**4
+    return np.sin(angle) * (x - 190) / r, np.sin(angle) * (y - 150) / r, np.cos(angle)
+
+
+def large_camera(folder, **keys):
+    """400x300 at the origin, with the world's axes."""
+    frame = {"transform_matrix": np.diag([1, -1, -1, 1]).tolist()}
+    keys = {"w": 400, "h": 300, "cx": 190, "cy": 150, "fl_x": None, "fl_y": None} | keys
+    return read(write(folder, frame=frame, **keys))[0].camera.resized(400, 300)
+
+
+@pytest.mark.parametrize(
+    ("keys", "ray"),
+    [
+        ({"latlong": True}, latlong_ray),
+        ({"equirectangular": True, "fl_x": 99}, equal_area_ray),
+        (
+            {"ftheta_p0": 0, "ftheta_p1": 5e-3, "ftheta_p2": 2e-6, "ftheta_p3": -3e-9, "ftheta_p4": 1e-11},
+            ftheta_ray,
+        ),
+        ({"x_fov": 90}, lambda x, y: ((x - 190) / 200, (y - 150) / 200, np.ones_like(x))),
+    ],
+)
+def test_instant_ngps_lenses(tmp_path, keys, ray):
+    camera = large_camera(tmp_path, **keys)
+    y, x = np.mgrid[10:300:20, 10:400:20]
+    rays = np.stack(ray(x + 0.5, y + 0.5), axis=-1)
+    np.testing.assert_allclose(camera.rays()[y, x], rays, atol=2e-3)
+    np.testing.assert_allclose(camera.project(3 * rays)[0], np.dstack([x, y]) + 0.5, atol=1e-3)
+
+
+def test_k4_is_the_eighth_power_unless_the_model_is_opencvs_full_one(tmp_path):
+    camera = large_camera(tmp_path, fl_x=250, k1=-0.1, k2=0.05, k3=-0.2, k4=0.3, p1=0.01, p2=-0.02)
+    x, y, rr = 0.6, -0.4, 0.52
+    gain = 1 - 0.1 * rr + 0.05 * rr**2 - 0.2 * rr**3 + 0.3 * rr**4
+    across = x * gain + 2 * 0.01 * x * y - 0.02 * (rr + 2 * x * x)
+    down = y * gain - 2 * 0.02 * x * y + 0.01 * (rr + 2 * y * y)
+    np.testing.assert_allclose(camera.project(np.array([x, y, 1]))[0], [190 + 250 * across, 150 + 250 * down])
+    pixels = camera.project(camera.rays())[0][2:-2, 2:-2]
+    np.testing.assert_allclose(pixels, np.dstack(np.mgrid[2:298, 2:398][::-1]) + 0.5, atol=0.05)
+
+
+@pytest.mark.parametrize("scale", [(0.01, 0.01, 0.01), (1, 2, 3)])
+def test_a_blender_cameras_scale_is_ignored(tmp_path, scale):
+    pose = np.array([[0.6, -0.8, 0, 1], [0.8, 0.6, 0, 2], [0, 0, 1, 3], [0, 0, 0, 1]])
+    camera = read(write(tmp_path, frame={"transform_matrix": (pose * [*scale, 1]).tolist()}))[0].camera
+    np.testing.assert_allclose(camera.world_from_cam, pose * [1, -1, -1, 1], atol=1e-12)
+
+
+def test_an_applied_transform_is_named_and_not_undone(tmp_path):
+    write(tmp_path, applied_transform=[[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0]])
+    views = read_capture(tmp_path, Settings(), notes := Notes())
+    assert views[0].camera.position.tolist() == [1, 2, 3]
+    assert "in the world of the poses in transforms.json" in notes.heard[0]
+
+
+def test_scannets_colour_may_be_stretched_to_vga_but_a_crop_is_refused(tmp_path):
+    write(tmp_path, ["a.png"], w=1296, h=968, fl_x=1170, fl_y=1170)
+    Image.new("RGB", (640, 480)).save(tmp_path / "a.png")
+    camera = read(tmp_path)[0].camera
+    assert (camera.fx, camera.fy) == pytest.approx((1170 * 640 / 1296, 1170 * 480 / 968))
+    Image.new("RGB", (1296, 960)).save(tmp_path / "a.png")
+    with pytest.raises(CaptureError, match="neither cropped"):
+        read(tmp_path)
 
 
 def test_blender_splits_angles_and_names_without_a_suffix(tmp_path):
@@ -140,7 +220,8 @@ def test_views_are_found_by_name(tmp_path):
         ({"frame": {"file_path": "a.png"}}, "two frames"),
         ({"fl_x": None, "fl_y": None}, "no intrinsics"),
         ({"fl_x": "wide"}, "fl_x"),
-        ({"k4": 0.1}, "Set `camera_model`"),
+        ({"orthographic": True}, "not known"),
+        ({"fl_x": None, "camera_angle_x": 60}, "in radians"),
         ({"camera_model": "FISHEYE624"}, "not known"),
         ({"w": 6, "h": 8}, "8x6 but its camera is 6x8"),
         ({"frames": []}, "no frame"),

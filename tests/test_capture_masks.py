@@ -44,6 +44,7 @@ def test_each_convention_hides_the_same_pixels_and_their_depth(tmp_path, file, k
     assert np.array_equal(view.mask(), USABLE) and np.array_equal(view.depth().values, 2 * USABLE)
     assert len(notes.heard) == 1 and "1 of 1 photos have a mask" in notes.heard[0]
     assert view.limited_to(4).mask()[2].tolist() == [False, False, True, True]
+    assert read(tmp_path, **{"capture.use_masks": False})[0].mask() is None
 
 
 def test_a_masks_folder_with_other_names_is_not_used(tmp_path):

@@ -19,7 +19,7 @@ MODELS = [name for name in pycolmap().CameraModelId.__members__ if name != "INVA
 
 
 def write(folder, model, where="sparse/0", photos="images", text=False):
-    (folder / where).mkdir(parents=True)
+    (folder / where).mkdir(parents=True, exist_ok=True)
     (model.write_text if text else model.write_binary)(folder / where)
     for image in model.images.values():
         save(folder / photos / image.name, np.zeros((150, 200, 3), np.uint8))
@@ -61,6 +61,11 @@ def test_every_camera_model_puts_points_where_colmap_saw_them(tmp_path, name):
         {"where": "colmap/sparse/0"},
         {"photos": "images_2"},
         {"photos": "."},
+        {"where": "."},
+        {"where": ".", "photos": ".", "text": True},
+        {"where": "0"},
+        {"where": "dense", "photos": "dense/images"},
+        {"where": "dense/0/sparse", "photos": "dense/0/images"},
     ],
 )
 def test_layouts_give_the_same_views(tmp_path, layout):
@@ -98,6 +103,50 @@ def test_the_largest_model_is_used_and_unplaced_photos_are_named(tmp_path):
     (tmp_path / "images/._lost.jpg").write_bytes(b"from macOS")
     assert len(read(tmp_path, notes := Notes())) == 8
     assert notes.heard[-1] == "Left out frames: 1 without a pose (lost.jpg)."
+
+
+def typed(folder, where="sparse/0", length=1, distance=1, after_pose="\n\n", between=" "):
+    """Three cameras turned about z, ``distance`` from the origin."""
+    (folder / where).mkdir(parents=True)
+    rows = [[n + 1, 0.8 * length, 0, 0, 0.6 * length, distance, 0, n, 1, f"{n}.png"] for n in range(3)]
+    (folder / where / "images.txt").write_text(
+        "".join(between.join(map(str, row)) + after_pose for row in rows)
+    )
+    (folder / where / "cameras.txt").write_text("1 SIMPLE_PINHOLE 8 6 10 4 3")
+    for row in rows:
+        save(folder / "images" / row[-1], np.zeros((6, 8, 3), np.uint8))
+    return folder
+
+
+@pytest.mark.parametrize("form", [{"length": 5}, {"length": 0.1}, {"after_pose": "\n"}, {"between": "\t "}])
+def test_a_typed_model(tmp_path, form):
+    positions = [view.camera.position for view in read(typed(tmp_path, **form))]
+    np.testing.assert_allclose(positions, [[-0.28, 0.96, -n] for n in range(3)], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("form", "cause"),
+    [({"length": 0}, "3 without a pose"), ({"after_pose": "\n7 1\n"}, r"images\.txt, line 2")],
+)
+def test_faults_in_a_typed_model_are_named(tmp_path, form, cause):
+    with pytest.raises(CaptureError, match=cause):
+        read(typed(tmp_path, **form))
+
+
+def test_a_model_is_chosen_by_its_folder(tmp_path):
+    typed(typed(tmp_path), "sparse/1", distance=10)
+    first = read(tmp_path, notes := Notes())[0]
+    assert "give its folder as the capture" in notes.heard[0]
+    chosen = read(tmp_path / "sparse/1")[0]
+    assert chosen.photo_path == first.photo_path
+    np.testing.assert_allclose(chosen.camera.position, 10 * first.camera.position)
+
+
+def test_an_undistorted_model_gets_its_own_photos(tmp_path):
+    write(tmp_path, model := colmap_model(), "dense/sparse", "dense/images")
+    shutil.copytree(tmp_path / "dense/images", tmp_path / "images")
+    assert read(tmp_path)[0].photo_path.parent == tmp_path / "dense/images"
+    assert read(write(tmp_path, model))[0].photo_path.parent == tmp_path / "images"
 
 
 def test_holding_out_drops_the_points_that_needed_those_photos(tmp_path):

@@ -96,9 +96,13 @@ WRITERS = {
     "transforms": lambda folder: write_transforms(
         folder, k1=0.01, test_filenames=["b.png"], camera_angle_y=1
     ),
+    "ftheta": lambda folder: write_transforms(folder, ftheta_p1=0.1, ftheta_p4=1e-6, applied_transform=[[1]]),
     "colmap binary": lambda folder: write_colmap(folder, colmap_model(cameras=2, rig_size=2)),
     "colmap text": lambda folder: write_colmap(folder, colmap_model(), text=True),
-    **{name: getattr(test_rgbd, name) for name in ("scannet", "replica", "tum", "seven_scenes")},
+    **{
+        name: getattr(test_rgbd, name)
+        for name in ("scannet", "scannet_cpp", "flat_folder", "own_replica", "tum", "seven_scenes")
+    },
 }
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -11,29 +9,32 @@ import numpy as np
 from natsort import natsorted
 
 from openvoxel.capture.colmap_binary import check_whole
-from openvoxel.capture.files import PHOTO_SUFFIXES, check_count, files_in, photos_in
+from openvoxel.capture.colmap_text import load_text
+from openvoxel.capture.files import PHOTO_FOLDERS, PHOTO_SUFFIXES, check_count, files_in, photos_in
 from openvoxel.capture.reading import NO_POSE, Reading, has_content
-from openvoxel.capture.views import View, on_photo, short_names
+from openvoxel.capture.views import View, on_photo, with_short_names
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.colmap_library import pycolmap
 from openvoxel.geometry.lens import PANORAMA, Lens
 
 MODEL_FOLDERS = ("sparse", "sparse/*", "colmap/sparse", "colmap/sparse/*")
-MODEL_FILES = ("cameras", "images", "points3D", "rigs", "frames")
-PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
+# Where the mapper and the undistorter leave a model when they are pointed elsewhere, in order of preference.
+OTHER_FOLDERS = (".", "[0-9]*", "colmap", "dense/sparse", "dense/sparse/*", "dense/*/sparse", "dense")
 
 
 def read(capture: Path, reading: Reading) -> list[View] | None:
-    files = [file for name in MODEL_FOLDERS for file in files_in(capture, (".bin", ".txt"), f"{name}/*")]
-    folders = sorted({file.parent for file in files if file.stem in MODEL_FILES[:3]})
-    if not folders:
+    """``capture`` is a project, or the folder of one of its models."""
+    if not reading.colour or not (folders := _model_folders(capture)):
         return None
     folder, model = max(
         ((folder, _load(folder)) for folder in folders), key=lambda pair: pair[1].num_reg_images()
     )
     if len(folders) > 1:
-        reading.notes.append(f"Using {folder}, the largest of {len(folders)} models.")
+        reading.notes.append(
+            f"Using {folder}, the largest of {len(folders)} models. To use another, give its folder as "
+            "the capture."
+        )
     images = natsorted(
         (image for image in model.images.values() if image.has_pose), key=lambda image: image.name
     )
@@ -46,7 +47,7 @@ def read(capture: Path, reading: Reading) -> list[View] | None:
     views: dict[PurePosixPath, View] = {}
     for image in images:
         relative = reading.find(photos, image.name, PHOTO_SUFFIXES)
-        if not reading.keeps(relative.name, image.cam_from_world().matrix(), photos / relative):
+        if not reading.keeps(relative.name, _cam_from_world(image), photos / relative):
             continue
         try:
             camera = on_photo(camera_of(image), reading.size(photos / relative))
@@ -57,12 +58,25 @@ def read(capture: Path, reading: Reading) -> list[View] | None:
     if not views:
         raise reading.nothing_left(folder)
     known = {photos / reading.find(photos, name, PHOTO_SUFFIXES) for name in names}
-    for path in photos_in(photos, "*" if photos == capture else "**/*"):
+    for path in photos_in(photos, "**/*" if photos.name in PHOTO_FOLDERS else "*"):
         if path not in known:
             reading.leave_out(path.name, NO_POSE)
-    return [
-        replace(view, name=name) for view, name in zip(views.values(), short_names([*views]), strict=True)
-    ]
+    return with_short_names(views)
+
+
+def _model_folders(capture: Path) -> list[Path]:
+    def holding(stem: str, place: str) -> set[Path]:
+        return {file.parent for file in files_in(capture, (".bin", ".txt"), f"{place}/{stem}.???")}
+
+    usual = [holding(stem, place) for stem in ("cameras", "images", "points3D") for place in MODEL_FOLDERS]
+    # Elsewhere, one file of such a name may be anything.
+    others = (holding("cameras", place) & holding("images", place) for place in OTHER_FOLDERS)
+    return sorted(set().union(*usual) or next(filter(None, others), set()))
+
+
+def _cam_from_world(image: Any) -> np.ndarray | None:
+    pose = image.cam_from_world()
+    return pose.matrix() if pose.rotation.quat.any() else None
 
 
 def camera_of(image: Any) -> Camera:
@@ -87,9 +101,15 @@ def landmarks_of(image: Any, model: Any) -> np.ndarray:
 def _load(folder: Path) -> Any:
     try:
         check_whole(folder)
-        model = pycolmap().Reconstruction(folder) if (folder / "images.bin").exists() else _load_text(folder)
+        model = pycolmap().Reconstruction(folder) if (folder / "images.bin").exists() else load_text(folder)
         if not all(image.name for image in model.images.values()):
             raise ValueError("an image has no name")
+        # pycolmap takes each quaternion for a unit one, and typed ones need not be.
+        for frame in model.frames.values():
+            if frame.has_pose():
+                pose = frame.rig_from_world
+                pose.rotation.normalize()
+                frame.rig_from_world = pose
         return model
     except (OSError, ValueError, IndexError, RuntimeError, MemoryError) as error:
         reason = str(error).strip().partition("\n")[0]
@@ -99,33 +119,14 @@ def _load(folder: Path) -> Any:
         ) from error
 
 
-def _load_text(folder: Path) -> Any:
-    # COLMAP stumbles over the mark with which Windows editors begin a file.
-    with tempfile.TemporaryDirectory() as plain:
-        for file in files_in(folder, [".txt"]):
-            if file.stem in MODEL_FILES:
-                Path(plain, file.name).write_text(file.read_text("utf-8-sig"), "utf-8")
-        model = pycolmap().Reconstruction()
-        model.read_text(plain)
-        _restore_spaces(model, Path(plain, "images.txt"))
-    return model
-
-
-def _restore_spaces(model: Any, file: Path) -> None:
-    """COLMAP writes a name with spaces into its text files, and reads back only the first word."""
-    with file.open(encoding="utf-8") as lines:
-        for fields in (line.strip().split(maxsplit=9) for line in lines):
-            if len(fields) == 10 and fields[0].isdecimal() and model.exists_image(int(fields[0])):
-                image = model.image(int(fields[0]))
-                if fields[9].startswith(f"{image.name} ") and Path(fields[9]).suffix[1:2].isalpha():
-                    image.name = fields[9]
-
-
 def _photo_folder(capture: Path, names: list[str], model_folder: Path, reading: Reading) -> Path:
-    """The first of those that have the most."""
+    """Of those that have the most, the nearest to the model: ``dense/`` has its own, undistorted photos."""
+    bases = [model_folder, *model_folder.parents[:3]]
+    if capture != model_folder and capture.name not in ("sparse", "colmap"):
+        bases = [base for base in bases if base.is_relative_to(capture)]
     counts = {
         folder: sum(has_content(folder / reading.find(folder, name, PHOTO_SUFFIXES)) for name in names)
-        for folder in (capture / name for name in PHOTO_FOLDERS)
+        for folder in (base / name for base in bases for name in PHOTO_FOLDERS)
         if folder.is_dir()
     }
     if not any(counts.values()):

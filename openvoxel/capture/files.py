@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,9 +13,12 @@ from openvoxel.errors import CaptureError
 from openvoxel.stages import Progress
 
 PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".heic", ".heif")
+PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 # instant-ngp's masks lie among the photos, and are white where they hide.
 DYNAMIC_MASK = "dynamic_mask_"
+DEPTH_NAME = re.compile(r"(.*[._\d-])?depth([._\d-].*)?\.(png|pgm|tiff?|exr|npy)$", re.IGNORECASE)
+MASK_NAME = re.compile(rf"{DYNAMIC_MASK}|(.*[._\d-])?(mask|conf|confidence)[._\d-]*\.png$", re.IGNORECASE)
 NAMES_SHOWN = 10
 MAX_FRAMES = 50_000
 
@@ -39,9 +43,11 @@ def files_in(folder: Path, suffixes: Sequence[str], pattern: str = "*") -> list[
 
 
 def photos_in(folder: Path, pattern: str = "*") -> list[Path]:
-    """Without the masks that lie among them."""
+    """Without the masks and depth maps that lie among them. A name that all of them have tells nothing."""
     pictures = files_in(folder, PHOTO_SUFFIXES, pattern)
-    return [path for path in pictures if not path.name.startswith(DYNAMIC_MASK)]
+    return [
+        path for path in pictures if not (DEPTH_NAME.match(path.name) or MASK_NAME.match(path.name))
+    ] or pictures
 
 
 def check_count(source: Path, frames: int) -> None:
@@ -51,10 +57,8 @@ def check_count(source: Path, frames: int) -> None:
         )
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:NAMES_SHOWN]) + f" and {len(names) - NAMES_SHOWN} more" * (
-        len(names) > NAMES_SHOWN
-    )
+def listed(names: Sequence[str], shown: int = NAMES_SHOWN) -> str:
+    return ", ".join(names[:shown]) + f" and {len(names) - shown} more" * (len(names) > shown)
 
 
 def note_left_out(progress: Progress, names: Sequence[str], reason: str) -> None:

@@ -6,22 +6,31 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from openvoxel.capture import colmap, nerfstudio, rgbd
+from openvoxel.capture import colmap, frame_files, llff, nerfstudio, replica, tum
 from openvoxel.capture.files import VIDEO_SUFFIXES, files_in, photos_in
 from openvoxel.capture.images import holds_depth
 from openvoxel.capture.landmarks import agreeing_matches
 from openvoxel.capture.masks import find_mask, note_masks, with_masks
 from openvoxel.capture.misreadings import is_clearly_more
 from openvoxel.capture.reading import NO_DEPTH, Reading, has_content
+from openvoxel.capture.unread import unread_depth, unread_poses
 from openvoxel.capture.views import View, holding_out
 from openvoxel.errors import CaptureError
 from openvoxel.settings import Settings
 from openvoxel.stages import Progress
 
 # Each gives None for a folder that is not of its kind.
-SCAN_READERS = (rgbd.read_scannet, rgbd.read_replica, rgbd.read_tum, rgbd.read_seven_scenes)
+READERS = (
+    nerfstudio.read,
+    colmap.read,
+    frame_files.read_folders,
+    replica.read,
+    tum.read,
+    frame_files.read_flat,
+    llff.read,
+)
 # Masks, depth, reduced copies, and the frames that a scene in the same folder keeps.
-NO_PHOTOS_HERE = re.compile(r"mask|depth|^images_\d|^poses-", re.IGNORECASE)
+NO_PHOTOS_HERE = re.compile(r"mask|depth|^confidence|^images_\d|^poses-", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,12 @@ def read_capture(capture: Path, settings: Settings, progress: Progress) -> list[
         raise reading.nothing_left(capture)
     if not views and settings.capture.test_views:
         raise CaptureError(f"{capture} has no poses, which capture.test_views needs. Use --holdout.")
-    content = views or _with_its_masks(_unposed(capture), capture, reading)
+    content = views or _unposed(capture)
+    if isinstance(content, Unposed):
+        reading.notes.extend(unread_poses(capture))
+        content = _with_its_masks(content, capture, reading) if settings.capture.use_masks else content
+    if settings.capture.use_depth and not any(view.depth_path or _is_panorama(view) for view in views):
+        reading.notes.extend(unread_depth(capture.parent if views and capture.is_file() else capture))
     for note in [*reading.notes, *[f"Left out frames: {reading.losses}."] * bool(reading.left_out)]:
         progress.note(note)
     return content
@@ -96,16 +110,15 @@ def _as_the_poses_saw_it(capture: Path, settings: Settings) -> tuple[Reading, li
 
 
 def _posed_views(capture: Path, reading: Reading, settings: Settings) -> list[View]:
-    views = nerfstudio.read(capture, reading)
-    if views is None and reading.colour:
-        views = colmap.read(capture, reading)
-    for read in SCAN_READERS:
-        views = views or read(capture, reading)
+    views = next(filter(None, (read(capture, reading) for read in READERS)), [])
+    if settings.capture.use_depth and any(view.depth_path and _is_panorama(view) for view in views):
+        reading.notes.append("Not using the panoramas' depth. To use it, cut them into perspective views.")
     turned = reading.tagged if reading.upright else ()
     views = [
-        replace(_with_depth_settings(view, settings), upright=view.photo_path in turned)
-        for view in views or []
+        replace(_with_depth_settings(view, settings), upright=view.photo_path in turned) for view in views
     ]
+    if not settings.capture.use_masks:
+        return [replace(view, mask_path=None) for view in views]
     return with_masks(views, capture, reading)
 
 
@@ -127,16 +140,24 @@ def _depth_alone(views: list[View]) -> list[View]:
     ]
 
 
+def _is_panorama(view: View) -> bool:
+    return view.camera.lens is not None and view.camera.lens.is_panorama
+
+
 def _with_depth_settings(view: View, settings: Settings) -> View:
-    if not settings.capture.use_depth:
+    if not settings.capture.use_depth or _is_panorama(view):
         return replace(view, depth_path=None, depth_camera=None)
     return replace(view, depth_unit=settings.build.depth_unit or view.depth_unit)
+
+
+def _photos_below(folder: Path, pattern: str) -> list[Path]:
+    return [path for path in photos_in(folder, pattern) if not NO_PHOTOS_HERE.search(path.parent.name)]
 
 
 def _unposed(capture: Path) -> Unposed:
     if is_video(capture):
         return Unposed([capture])
-    photos = photos_in(capture / "images", "**/*") or photos_in(capture)
+    photos = _photos_below(capture / "images", "**/*") or photos_in(capture)
     videos = files_in(capture, VIDEO_SUFFIXES)
     if len(videos) == 1 and len(photos) < 3:  # such as its thumbnail, or an overlay
         return Unposed(videos)
@@ -144,8 +165,7 @@ def _unposed(capture: Path) -> Unposed:
         return Unposed(photos)
     if videos:
         raise CaptureError(f"{capture} holds {len(videos)} videos. Name one of them.")
-    in_folders = photos_in(capture, "*/*")
-    if photos := [path for path in in_folders if not NO_PHOTOS_HERE.search(path.parent.name)]:
+    if photos := _photos_below(capture, "*/*"):
         return Unposed(photos)
     raise CaptureError(
         f"{capture} is not a capture. Give a video, a folder of photos, a COLMAP project, a folder with "

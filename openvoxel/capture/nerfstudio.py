@@ -3,59 +3,32 @@
 from __future__ import annotations
 
 import json
-import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from openvoxel.capture.files import PHOTO_SUFFIXES, check_count
 from openvoxel.capture.reading import Reading, has_content
-from openvoxel.capture.views import View, on_photo, short_names
+from openvoxel.capture.transforms_camera import CameraKeys, camera_from
+from openvoxel.capture.views import View, on_photo, with_short_names
 from openvoxel.errors import CaptureError, first_fault
-from openvoxel.geometry.camera import Camera
-from openvoxel.geometry.lens import PANORAMA, Lens
+from openvoxel.geometry.camera import ROTATION_TOLERANCE
 
 FILE_NAME = "transforms.json"
 TRAIN_FILE, *HELD_OUT_FILES = (f"transforms_{split}.json" for split in ("train", "val", "test"))
 OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
-PERSPECTIVE_MODELS = {"OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"}
-FISHEYE_MODELS = {"OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE"}
 MILLIMETRE = 0.001
 MAX_BYTES = 128 << 20
+_IDENTITIES = (np.eye(4).tolist(), np.eye(4)[:3].tolist())
 
 
-class _Intrinsics(BaseModel):
-    """Keys that may stand at the top of the file, or in a frame to override it."""
-
-    camera_model: str = "OPENCV"
-    is_fisheye: bool = False
-    fl_x: float | None = None
-    fl_y: float | None = None
-    camera_angle_x: float | None = Field(None, gt=1e-6)
-    camera_angle_y: float | None = Field(None, gt=1e-6)
-    cx: float | None = None
-    cy: float | None = None
-    w: int | None = None
-    h: int | None = None
-    k1: float = 0
-    k2: float = 0
-    k3: float = 0
-    k4: float = 0
-    k5: float = 0
-    k6: float = 0
-    p1: float = 0
-    p2: float = 0
-    distortion_params: list[float] = []  # k1, k2, k3, k4, p1, p2
-    mask_path: str | None = None
-
-
-class _Frame(_Intrinsics):
+class _Frame(CameraKeys):
     file_path: str | None = None
+    mask_path: str | None = None
     depth_file_path: str | None = None
     depth_path: str | None = None  # instant-ngp's
     transform_matrix: list[list[float | None]] | None = None  # JavaScript writes null for infinity
@@ -65,12 +38,14 @@ class _Frame(_Intrinsics):
         return self.depth_file_path or self.depth_path
 
 
-class _Transforms(_Intrinsics):
+class _Transforms(CameraKeys):
     frames: list[_Frame]
+    mask_path: str | None = None
+    applied_transform: list[list[float]] | None = None
     integer_depth_scale: float = Field(MILLIMETRE, gt=0, allow_inf_nan=False)
     train_filenames: list[str] | None = None
-    val_filenames: list[str] = []
-    test_filenames: list[str] = []
+    val_filenames: tuple[str, ...] = ()
+    test_filenames: tuple[str, ...] = ()
 
 
 def read(capture: Path, reading: Reading) -> list[View] | None:
@@ -86,6 +61,11 @@ def read(capture: Path, reading: Reading) -> list[View] | None:
     views: dict[PurePosixPath, View] = {}
     for file in files:
         transforms = _load(file)
+        if file == files[0] and transforms.applied_transform not in (None, *_IDENTITIES):
+            reading.notes.append(
+                f"Results are in the world of the poses in {file.name}. The inverse of its "
+                "`applied_transform` takes them to the world of the tool that found the poses."
+            )
         # Blender's files leave the suffix out.
         find = partial(reading.find, file.parent, suffixes=PHOTO_SUFFIXES) if reading.colour else _relative
         photos = [find(_frame_name(file, frame, reading.colour)) for frame in transforms.frames]
@@ -93,11 +73,7 @@ def read(capture: Path, reading: Reading) -> list[View] | None:
         for photo, frame in zip(photos, transforms.frames, strict=True):
             if photo not in views and (view := _view(file, transforms, frame, photo, photo in used, reading)):
                 views[photo] = view
-    if all(view.held_out for view in views.values()):
-        raise reading.nothing_left(files[0])
-    return [
-        replace(view, name=name) for view, name in zip(views.values(), short_names([*views]), strict=True)
-    ]
+    return reading.usable(files[0], with_short_names(views))
 
 
 def _load(file: Path) -> _Transforms:
@@ -128,7 +104,8 @@ def _view(
         if not reading.keeps(photo.name, pose := _pose(frame), path if needs_photo else None):
             return None
         assert pose is not None
-        camera = _camera(transforms, frame, pose, size)
+        camera = camera_from(transforms, frame, _unscaled(pose), size)
+        camera = on_photo(camera, size) if size else camera
     except (ValueError, OverflowError) as error:
         raise CaptureError(f"{file}, frame {frame.file_path or frame.depth}: {error}.") from error
     mask = frame.mask_path or transforms.mask_path
@@ -143,6 +120,13 @@ def _pose(frame: _Frame) -> np.ndarray | None:
     if [len(row) for row in frame.transform_matrix] not in ([4] * 3, [4] * 4):
         raise ValueError("its `transform_matrix` must have 3 or 4 rows of 4 numbers")
     return np.array([*frame.transform_matrix, [0, 0, 0, 1]][:4], float) * OPENGL_FROM_OPENCV.diagonal()
+
+
+def _unscaled(pose: np.ndarray) -> np.ndarray:
+    """Blender writes a camera's scale into its matrix, and ignores it when it renders."""
+    lengths = np.linalg.norm(pose[:3, :3], axis=0)
+    is_scaled = lengths.all() and not np.allclose(lengths, 1, atol=ROTATION_TOLERANCE / 2)
+    return pose / [*lengths, 1] if is_scaled else pose
 
 
 def _frame_name(file: Path, frame: _Frame, colour: bool) -> str:
@@ -170,53 +154,3 @@ def _photos_to_use(
     if not used:
         raise CaptureError(f"{file} has no frame to build from. Check `frames` and `train_filenames`.")
     return used
-
-
-def _camera(
-    transforms: _Transforms, frame: _Frame, pose: np.ndarray, photo_size: tuple[int, int] | None
-) -> Camera:
-    own = frame.model_dump(include=set(_Intrinsics.model_fields), exclude_unset=True, exclude_none=True)
-    keys = transforms.model_copy(update=own)
-    width, height = (keys.w, keys.h) if keys.w and keys.h else photo_size or (0, 0)
-    if width < 1 or height < 1:
-        raise ValueError("it has no size, and no photo to take one from. Add `w` and `h`")
-    if keys.camera_model == PANORAMA:
-        camera = Camera.panorama(width, height, pose)
-    else:
-        (own_x, own_y), (top_x, top_y) = (
-            _focal_lengths(source, width, height) for source in (frame, transforms)
-        )
-        fx, fy = own_x or top_x or own_y or top_y, own_y or top_y or own_x or top_x
-        if not fx or not fy:
-            raise ValueError("it has no intrinsics. Add `fl_x` or `camera_angle_x`")
-        cx, cy = width / 2 if keys.cx is None else keys.cx, height / 2 if keys.cy is None else keys.cy
-        camera = Camera(width, height, fx, fy, cx, cy, pose, _lens(keys))
-    return camera if photo_size is None else on_photo(camera, photo_size)
-
-
-def _focal_lengths(keys: _Intrinsics, width: int, height: int) -> tuple[float | None, float | None]:
-    def from_angle(angle: float | None, side: int) -> float | None:
-        return angle and side / 2 / math.tan(angle / 2)
-
-    return keys.fl_x or from_angle(keys.camera_angle_x, width), keys.fl_y or from_angle(
-        keys.camera_angle_y, height
-    )
-
-
-def _lens(keys: _Intrinsics) -> Lens | None:
-    if keys.camera_model not in PERSPECTIVE_MODELS | FISHEYE_MODELS or len(keys.distortion_params) not in (
-        0,
-        6,
-    ):
-        raise ValueError(
-            f"its lens ({keys.camera_model}) is not known in this format. Export a COLMAP project"
-        )
-    k1, k2, k3, k4, p1, p2 = keys.distortion_params or (keys.k1, keys.k2, keys.k3, keys.k4, keys.p1, keys.p2)
-    if keys.is_fisheye or keys.camera_model in FISHEYE_MODELS:
-        return Lens("OPENCV_FISHEYE", (k1, k2, k3, k4))
-    if k4 and keys.camera_model != "FULL_OPENCV":
-        raise ValueError(
-            "tools disagree on what `k4` means here. Set `camera_model` to FULL_OPENCV or OPENCV_FISHEYE"
-        )
-    coefficients = (k1, k2, p1, p2, k3, k4, keys.k5, keys.k6)
-    return Lens("FULL_OPENCV", coefficients) if any(coefficients) else None

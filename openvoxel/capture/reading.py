@@ -12,6 +12,7 @@ import numpy as np
 
 from openvoxel.capture.files import listed
 from openvoxel.capture.images import image_size, is_tagged
+from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError
 
 NO_PHOTO, NO_POSE, NO_DEPTH = "without a photo", "without a pose", "without depth"
@@ -55,6 +56,12 @@ class Reading:
         return CaptureError(
             f"{source} has no frame to build from{why}. Restore its files, or export it again."
         )
+
+    def usable(self, source: Path, views: list[View]) -> list[View]:
+        """The views, if there is one to build from."""
+        if all(view.held_out for view in views):
+            raise self.nothing_left(source)
+        return views
 
     def find(self, folder: Path, name: str, suffixes: Sequence[str] = ()) -> PurePosixPath:
         """A listed file as this disk spells it. Windows and macOS let case, accents and slashes differ."""

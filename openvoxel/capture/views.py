@@ -43,8 +43,10 @@ class View:
 
     def mask(self) -> np.ndarray | None:
         """[H, W] bool on the camera's pixel grid, True for the pixels to use. None without a mask."""
+        if self.mask_path is None:
+            return None
         size = (self.camera.width, self.camera.height)
-        return self.mask_path and read_photo_mask(self.mask_path, self.photo_path, size, upright=self.upright)
+        return read_photo_mask(self.mask_path, self.photo_path, size, upright=self.upright)
 
     def depth(self) -> DepthMap:
         """In world units, from a pinhole camera; unknown where the mask hides. The view must have depth."""
@@ -110,6 +112,12 @@ def short_names(paths: Sequence[PurePosixPath]) -> list[str]:
         if len(set(names)) == len(names):
             return names
     return [path.as_posix() for path in paths]
+
+
+def with_short_names(views: dict[PurePosixPath, View]) -> list[View]:
+    return [
+        replace(view, name=name) for view, name in zip(views.values(), short_names([*views]), strict=True)
+    ]
 
 
 def find_view(views: Sequence[View], name: str) -> View:

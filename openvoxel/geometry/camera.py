@@ -12,6 +12,8 @@ from openvoxel.geometry.lens import PANORAMA, Lens
 MAX_PIXELS = 1 << 27
 # Poses are often stored with few digits, or drift slightly from a true rotation.
 ROTATION_TOLERANCE = 0.01
+# Of the aspect ratio. ScanNet's 1296x968 is commonly stretched to 640x480, by 0.4%.
+STRETCH_TOLERANCE = 0.005
 # A lens is inverted at this many places along each side, and interpolated between them.
 LENS_NODES = 129
 
@@ -79,8 +81,9 @@ class Camera:
         )
 
     def has_shape_of(self, width: int, height: int) -> bool:
-        """An image of this size is the camera's, enlarged or reduced, give or take a pixel of rounding."""
-        return abs(width * self.height - height * self.width) <= self.width + self.height
+        """An image of this size is the camera's, enlarged or reduced, give or take some rounding."""
+        slack = max(self.width + self.height, STRETCH_TOLERANCE * height * self.width)
+        return abs(width * self.height - height * self.width) <= slack
 
     def limited_to(self, longest_side: int) -> Camera:
         return self.resized(*size_within((self.width, self.height), longest_side))
