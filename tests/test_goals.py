@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import trimesh
 import yaml
-from meshes import CRATE, PEBBLE, QUICK, SMALL_CRATE, cloud_of, floor, within, yard
+from meshes import CRATE, PEBBLE, QUICK, SMALL_CRATE, cloud_of, crate, floor, within, yard
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -66,6 +67,24 @@ def test_a_wide_robot_stops_as_near_as_it_can():
 def test_not_from_behind_a_wall():
     wall = ((0, 0.02, 0), (2, 0.05, 1))
     assert goals_at(yard(CRATE, wall, ground=floor((0, -2), (2, 0))), CRATE) == [None]
+
+
+@pytest.mark.parametrize(("run", "reached"), [(3, True), (0.01, False)])
+def test_the_floor_goes_up_a_ramp_and_not_up_a_step(run, reached):
+    rise, box = 0.3, ((5.2, -0.3, 0.3), (5.8, 0.3, 0.9))
+    corners = [(x, y, z) for x, z in ((-2, 0), (0, 0), (run, rise), (6.5, rise)) for y in (-1, 1)]
+    faces = [face for n in (0, 2, 4) for face in ((n, n + 2, n + 3), (n, n + 3, n + 1))]
+    cloud = cloud_of(trimesh.Trimesh(corners, faces) + crate(box))
+    points, floor_map = cloud.rasterizer.model.world_centers(), FloorMap.of(cloud, 1, 1.2)
+    goals = find_goals("crate", points[within(points, box)], floor_map, Robot(), MIN_AREA)
+    if reached:
+        [pose] = goals.poses
+        assert np.linalg.norm(towards(box, pose.position)) == pytest.approx(0.3, abs=0.035)
+        assert pose.position[2] == pytest.approx(rise, abs=0.025)
+        way = floor_map.on_map(np.linspace([-1, 0, 0], [4.5, 0, rise], 99))
+        assert floor_map.free[*floor_map.cells(way)[1]].sum() == 99
+    else:
+        assert not goals.goals and 1.8 <= goals.area_off_the_map < 3  # 1.8, in whole patches
 
 
 def test_floor_that_was_only_guessed_is_not_free():

@@ -36,7 +36,7 @@ class Cloud:
         while (count := cell.max() + 1) > limit:
             spacing *= max(1.05, np.sqrt(count / limit))
             cell = cells_of(np.floor((centers - centers.min(axis=0)) / spacing))
-        means = np.stack([np.bincount(cell, axis) for axis in centers.T], axis=1) / np.bincount(cell)[:, None]
+        means = cell_means(centers, cell)
         order = np.argsort(np.square(centers - means[cell]).sum(axis=1), kind="stable")
         voxels = order[np.unique(cell[order], return_index=True)[1]]
         return cls(rasterizer, cameras, up, voxels, cell, means, spacing)
@@ -72,6 +72,11 @@ class Cloud:
 
 
 def cells_of(steps: np.ndarray) -> np.ndarray:
-    """[n] a number from 0 for each distinct row of [n, 3] whole numbers that are not negative."""
+    """[n] a number from 0 for each distinct row of [n, k] whole numbers that are not negative."""
     whole = steps.astype(np.int64)
     return np.unique(np.ravel_multi_index(tuple(whole.T), whole.max(axis=0) + 1), return_inverse=True)[1]
+
+
+def cell_means(points: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """[C, 3] for [n, 3] points and their [n] cells, which are numbered from 0 without a gap."""
+    return np.stack([np.bincount(cell, axis) for axis in points.T], axis=1) / np.bincount(cell)[:, None]

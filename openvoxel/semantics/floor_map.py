@@ -11,6 +11,7 @@ from scipy import ndimage
 from openvoxel.errors import SceneError
 from openvoxel.geometry.transform import upright_from_world
 from openvoxel.semantics.cloud import Cloud
+from openvoxel.semantics.ground import Ground
 
 # All in metres.
 RESOLUTION = 0.025
@@ -31,7 +32,8 @@ CHECK_SCALE = (
 class FloorMap:
     """Cells are [row, column], with rows along the map's y and columns along its x."""
 
-    map_from_world: np.ndarray  # [4, 4] to metres, with z up from the floor
+    map_from_world: np.ndarray  # [4, 4] to metres, with z up from the floor's lowest level part
+    ground: Ground
     origin: np.ndarray  # [2] x and y of the first cell's lower corner
     resolution: float
     occupied: np.ndarray  # [H, W] bool
@@ -39,8 +41,10 @@ class FloorMap:
 
     @classmethod
     def of(cls, cloud: Cloud, metres_per_unit: float, robot_height: float) -> FloorMap:
-        map_from_world, model = _levelled(cloud, metres_per_unit), cloud.rasterizer.model
-        points = model.world_centers() @ map_from_world[:3, :3].T + map_from_world[:3, 3]
+        level, model = cloud.points[np.abs(cloud.normals @ cloud.up) > LEVEL], cloud.rasterizer.model
+        map_from_world = _levelled(level * metres_per_unit, cloud, metres_per_unit)
+        ground = Ground.of(_moved(level, map_from_world), cloud.spacing * metres_per_unit)
+        points = ground.flattened(_moved(model.world_centers(), map_from_world))
         on_floor = np.abs(points[:, 2]) <= FLOOR_BAND
         # A cell smaller than the voxels would leave gaps in an obstacle.
         size = float(np.median(model.world_sizes()[on_floor])) * metres_per_unit
@@ -56,18 +60,19 @@ class FloorMap:
         if sides.prod() > MAX_CELLS:
             raise SceneError(f"the floor would be {(high - low).max():,.0f} m wide. {CHECK_SCALE}")
         nothing = np.zeros(sides[::-1].astype(int), bool)
-        blank = cls(map_from_world, origin, resolution, nothing, nothing)
+        blank = cls(map_from_world, ground, origin, resolution, nothing, nothing)
         occupied = blank.covered_by(points[(points[:, 2] > FLOOR_BAND) & (points[:, 2] < robot_height)])
         if model.guessed is not None:  # such a hole may be a black thing's footprint
             on_floor &= ~model.guessed.cpu().numpy()
         seen = ndimage.binary_closing(blank.covered_by(points[on_floor]), np.ones((2, 2)))
-        return cls(map_from_world, origin, resolution, occupied, seen & ~occupied)
+        return cls(map_from_world, ground, origin, resolution, occupied, seen & ~occupied)
 
     def on_map(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.map_from_world[:3, :3].T + self.map_from_world[:3, 3]
+        """[P, 3] x, y and the height over the floor there."""
+        return self.ground.flattened(_moved(points, self.map_from_world))
 
     def in_world(self, points: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self.map_from_world[:3, :3], (points - self.map_from_world[:3, 3]).T).T
+        return _moved(points, np.linalg.inv(self.map_from_world))
 
     def cells(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of the map's [P, 2 or 3] points lie on it, and the [2, P'] cells of those."""
@@ -90,9 +95,12 @@ class FloorMap:
         return (ndimage.distance_transform_edt(np.pad(self.free, 1))[1:-1, 1:-1] - 0.5) * self.resolution
 
 
-def _levelled(cloud: Cloud, metres_per_unit: float) -> np.ndarray:
-    """The floor is the lowest large level surface. A plane through it corrects the up direction."""
-    level = cloud.points[np.abs(cloud.normals @ cloud.up) > LEVEL] * metres_per_unit
+def _moved(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    return points @ transform[:3, :3].T + transform[:3, 3]
+
+
+def _levelled(level: np.ndarray, cloud: Cloud, metres_per_unit: float) -> np.ndarray:
+    """The floor begins at the lowest large level surface. A plane through it corrects the up direction."""
     heights = np.sort(level @ cloud.up)
     within = np.searchsorted(heights, heights + FLOOR_BAND) - np.searchsorted(heights, heights - FLOOR_BAND)
     least = max(3, LEAST_FLOOR / (cloud.spacing * metres_per_unit) ** 2, LEAST_SHARE * within.max(initial=0))

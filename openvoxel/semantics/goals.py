@@ -53,6 +53,7 @@ class Goals:
     goals: list[Goal]  # the largest region first
     floor_map: FloorMap = field(repr=False)
     regions: np.ndarray = field(repr=False)  # [H, W] on the map: 1 + the goal's index, 0 = none
+    area_off_the_map: float = 0.0  # of the class's surface, in square metres
 
     @property
     def poses(self) -> list[Pose]:
@@ -66,18 +67,23 @@ def find_goals(name: str, points: np.ndarray, floor_map: FloorMap, robot: Robot,
     if len(raised := points[points[:, 2] > FLOOR_BAND]) > len(points) / 4:
         points = raised
     inside, cells = floor_map.cells(points)
+    off_the_map = len(_patches(points[~inside])) * PATCH**2
     points, covered = points[inside], floor_map.covered_by(points)
     reach = max(1, round(GAP / floor_map.resolution))
     pieces, count = ndimage.label(ndimage.maximum_filter(covered, reach), np.ones((3, 3)))
-    patches = np.unique(np.floor(points / PATCH), axis=0, return_index=True)[1]
-    areas = np.bincount(pieces[tuple(cells)][patches], minlength=count + 1) * PATCH**2
+    areas = np.bincount(pieces[tuple(cells)][_patches(points)], minlength=count + 1) * PATCH**2
     goals, regions = [], np.zeros(covered.shape, np.int32)
     for piece in np.argsort(-areas, kind="stable")[: np.count_nonzero(areas >= max(min_area, PATCH**2))]:
         region = covered & (pieces == piece)
         x, y = floor_map.middles(np.argwhere(region).mean(axis=0)).tolist()
         goals.append(Goal((x, y), float(areas[piece]), _pose(region, floor_map, robot)))
         regions[region] = len(goals)
-    return Goals(name, goals, floor_map, regions)
+    return Goals(name, goals, floor_map, regions, off_the_map)
+
+
+def _patches(points: np.ndarray) -> np.ndarray:
+    """The row of one point in each."""
+    return np.unique(np.floor(points / PATCH), axis=0, return_index=True)[1]
 
 
 def _pose(region: np.ndarray, floor_map: FloorMap, robot: Robot) -> Pose | None:
@@ -101,6 +107,7 @@ def _pose(region: np.ndarray, floor_map: FloorMap, robot: Robot) -> Pose | None:
     near = own[np.linalg.norm(own - cell, axis=1) <= away[*cell] + STANDOFF / 2 / step]
     (x, y), (ahead_y, ahead_x) = floor_map.middles(cell).tolist(), near.mean(axis=0) - cell
     yaw = float(np.arctan2(ahead_y, ahead_x))
-    position, ahead = floor_map.in_world(np.array([[x, y, 0], [x + np.cos(yaw), y + np.sin(yaw), 0]]))
+    [z] = floor_map.ground.height_at(np.array([[x, y]]))
+    position, ahead = floor_map.in_world(np.array([[x, y, z], [x + np.cos(yaw), y + np.sin(yaw), z]]))
     heading = (ahead - position) / np.linalg.norm(ahead - position)
     return Pose(x, y, yaw, float(distance[*cell]), as_point(position), as_point(heading))
