@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationError,
+    ValidationInfo,
     field_validator,
 )
 
 from openvoxel.errors import SetupError, first_fault
+from openvoxel.typed_files import read_dotted_yaml, read_text
 
 DEFAULT_PROFILE = "small"
 MAX_VOXELS = 10**8
@@ -27,6 +31,29 @@ MAX_CAPTION_VIEWS = 16
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_number_with_an_exponent(cls, value: Any, info: ValidationInfo) -> Any:
+        is_whole = cls.model_fields[info.field_name or ""].annotation in (int, int | None)
+        return float(value) if is_whole and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", str(value)) else value
+
+
+def without_home(text: str) -> str:
+    """With ``~`` for the home folder, whose name is the user's."""
+    return re.sub(rf"(?<!\S){re.escape(_home())}", "~/", text)
+
+
+def _home() -> str:
+    return os.path.expanduser(f"~{os.sep}")  # noqa: PTH111 (pathlib's raises without a home)
+
+
+# A name on the hub, or a folder.
+_ModelName = Annotated[
+    str,
+    AfterValidator(lambda name: _home() + name[2:] if name.startswith("~/") else name),
+    PlainSerializer(without_home, when_used="json"),
+]
 
 
 def _points_somewhere(value: tuple[float, ...]) -> tuple[float, ...]:
@@ -49,6 +76,7 @@ class CaptureSettings(_Section):
         "auto", description="whether given poses are those of the photos turned by their EXIF tags"
     )
     use_depth: bool = Field(True, description="read the depth maps, where the capture has them")
+    use_masks: bool = Field(True, description="leave out what the capture's masks hide")
     max_photos: int = Field(
         150, ge=3, le=2000, description="most photos or video frames whose poses are found"
     )
@@ -83,25 +111,33 @@ class BuildSettings(_Section):
         None, gt=0, description="world units for one unit in a depth file; null is the layout's own"
     )
     check_agreement: bool = Field(
-        True, description="refuse depth in the wrong unit or axes, and a model unlike the photos"
+        True,
+        description="align depth whose scale differs by frame; refuse what contradicts the other frames",
     )
-    max_views: int = Field(300, ge=1, description="most frames that are fused")
+    max_views: int | None = Field(
+        None, ge=1, description="most frames that are fused; null takes 300, and more where the scan is large"
+    )
     fill_holes: bool = Field(True, description="span small holes that no depth map measured")
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
     max_voxels: int = Field(
-        6_000_000, ge=10_000, le=MAX_VOXELS, description="the chosen size grows to stay near this"
+        6_000_000,
+        ge=10_000,
+        le=MAX_VOXELS,
+        description="the most voxels from depth or a mesh; the chosen size grows to keep to it",
     )
 
 
 class ModelSettings(_Section):
-    segmenter: str = Field("facebook/sam2.1-hiera-tiny", description="a SAM 2 or SAM model")
-    describer: str = Field("HuggingFaceTB/SmolVLM-500M-Instruct", description="a SmolVLM or Idefics 3 model")
-    image_embedder: str = Field("google/siglip2-base-patch16-224", description="a SigLIP model")
-    text_embedder: str = Field(
+    segmenter: _ModelName = Field("facebook/sam2.1-hiera-tiny", description="a SAM 2 or SAM model")
+    describer: _ModelName = Field(
+        "HuggingFaceTB/SmolVLM-500M-Instruct", description="a SmolVLM or Idefics 3 model"
+    )
+    image_embedder: _ModelName = Field("google/siglip2-base-patch16-224", description="a SigLIP model")
+    text_embedder: _ModelName = Field(
         "sentence-transformers/all-MiniLM-L6-v2", description="a sentence embedder that uses mean pooling"
     )
-    chat: str = Field(
+    chat: _ModelName = Field(
         "Qwen/Qwen3-VL-8B-Instruct",
         description="a chat model that takes pictures; with --chat-url, the server's name for it",
     )
@@ -238,8 +274,12 @@ class LabelSettings(_Section):
     prompt_ensemble: bool = Field(True, description="a class is the mean of several wordings")
     geometric_weight: float = Field(100, ge=0, le=1000, description="the pull of near points; 0 is none")
     semantic_weight: float = Field(1, ge=0, le=1000, description="the pull of alike points; 0 is none")
-    depth_model: str = Field("facebook/dinov2-small", description="a DINOv2 model, for the semantic graph")
-    text_model: str | None = Field(None, description="openscene and mosaic3d: null is the published one")
+    depth_model: _ModelName = Field(
+        "facebook/dinov2-small", description="a DINOv2 model, for the semantic graph"
+    )
+    text_model: _ModelName | None = Field(
+        None, description="openscene and mosaic3d: null is the published one"
+    )
     colour: bool = Field(True, description="mosaic3d: give it the scene's colours, if it has them")
 
     def unrefined(self) -> LabelSettings:
@@ -291,10 +331,7 @@ def read_prompts(folder: Path) -> dict[str, str]:
         raise SetupError(f"{folder} holds no prompt. Put one or more of {', '.join(known)} there.")
     prompts = {}
     for file in files:
-        try:
-            prompts[known[file.name]] = file.read_text("utf-8-sig").strip()
-        except (OSError, UnicodeError) as error:
-            raise SetupError(f"{file} cannot be read as text ({error}). Save it as UTF-8.") from error
+        prompts[known[file.name]] = "\n".join(read_text(file).splitlines()).strip()
         if not prompts[known[file.name]]:
             raise SetupError(f"{file} is empty. Write the prompt in it, or remove it.")
     return prompts
@@ -311,12 +348,11 @@ def load_profile(name: str) -> Settings:
     file = resources.files("openvoxel.configs") / f"{name}.yaml" if built_in else Path(name)
     if not file.is_file():
         raise SetupError(f"there is no profile {name!r}. Use {', '.join(profile_names())} or a YAML file.")
-    try:
-        return _validated(yaml.safe_load(file.read_bytes()) or {}, name)
-    except (OSError, yaml.YAMLError, RecursionError, ValueError) as error:
-        raise SetupError(
-            f"{name} cannot be read as YAML ({' '.join(str(error).split())}). Correct it."
-        ) from error
+    sections: dict[str, dict[str, object]] = {}
+    for dotted, value in read_dotted_yaml(file).items():
+        section, _, key = dotted.partition(".")
+        sections.setdefault(section, {})[key] = value
+    return _validated(sections, name)
 
 
 def _validated(values: Any, source: str) -> Settings:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -23,10 +24,11 @@ from openvoxel.cli.options import (
     label_settings,
 )
 from openvoxel.cli.terminal import point, print_table, printable, showing_progress
-from openvoxel.errors import QueryError, SetupError
+from openvoxel.errors import SetupError
 
 Replace = Annotated[bool, typer.Option("--force", help="Replace files that OpenVoxel did not write.")]
-CLASSES_HELP = "Names with commas between them, or a .txt file with one on each line."
+CLASSES_HELP = "Names with commas between them, or a .txt or .csv file with one on each line."
+LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 MAX_USUAL_DISTANCE = 0.1  # of the scene's extent
 
 
@@ -125,20 +127,25 @@ def goal(
         print(json.dumps(goal_files.as_document(goals), indent=2))
     elif rows:
         print_table(["region", "on the map (m)", "yaw (degrees)", "distance (m)", "in the world"], rows)
-    if not goals.goals:
+    if goals.area_off_the_map >= max(min_area, 1e-9):
+        area = f"{goals.area_off_the_map:.2g} square metres"
+        print(printable(f"{area} of {goals.name!r} lie away from the floor that was seen."), file=sys.stderr)
+    elif not goals.goals:
         print(
             printable(f"No region of {min_area:g} square metres is labelled {goals.name!r}."), file=sys.stderr
         )
-    elif crowded := len(goals.goals) - len(rows):
+    if crowded := len(goals.goals) - len(rows):
         print(f"By {crowded} of {len(goals.goals)} regions, too little free floor was seen.", file=sys.stderr)
     if not rows:
         raise typer.Exit(NO_MATCH)
 
 
 def _class_names(option: str) -> list[str]:
-    if "," in option or not option.lower().endswith(".txt"):
+    from openvoxel.typed_files import read_names
+
+    if not (option.lower().endswith(LIST_SUFFIXES) or os.path.isfile(option)):  # noqa: PTH113 (too long a name raises)
         return option.split(",")
-    try:
-        return Path(option).read_text("utf-8-sig").rstrip().splitlines()
-    except (OSError, UnicodeError) as error:
-        raise QueryError(f"{option} cannot be read as text ({error}). Save it as UTF-8.") from error
+    names = read_names(Path(option))
+    if joined := [name for name in names if "," in name]:
+        print(printable(f"A line of {option} is one class, so {joined[0]!r} is one."), file=sys.stderr)
+    return names
