@@ -24,6 +24,10 @@ class SetupError(OpenVoxelError):
     """A setting, a model or a device is not usable."""
 
 
+class DeviceError(OpenVoxelError):
+    """The GPU's driver reported a fault, after which this process may be unable to use the GPU."""
+
+
 class QueryError(OpenVoxelError):
     """A query, a view name or a query file is not usable."""
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from enum import IntEnum
 from functools import partial
 from pathlib import Path
 
@@ -19,8 +20,9 @@ from openvoxel.batch import cluster, spreading
 from openvoxel.batch.cluster import connected, worker_environments
 from openvoxel.batch.scenes import make_scene, named
 from openvoxel.batch.spreading import Failure, spread
-from openvoxel.errors import SetupError
+from openvoxel.errors import DeviceError, SetupError
 from openvoxel.models.streams import STREAMS
+from openvoxel.raster import cuda
 from openvoxel.scene.folder import SceneFolder
 from openvoxel.scene.request import STAGES, Request
 
@@ -80,6 +82,19 @@ def test_a_bad_job_a_bug_and_a_job_that_kills_its_workers_cost_no_other(client, 
         "bug": Failure("ZeroDivisionError: a bug"),
         "good": "alone",
     }
+
+
+def test_a_fault_of_the_gpu_leaves_the_job_so_that_its_worker_is_restarted(monkeypatch):
+    def launch(progress):
+        cuda._checked((IntEnum("CUresult", ["CUDA_ERROR_ILLEGAL_ADDRESS"])(1),))
+
+    def load(progress):
+        raise SetupError("the model did not load") from torch.AcceleratorError("CUDA error: launch failure")
+
+    monkeypatch.setattr(spreading, "get_worker", lambda: None)
+    for job, cause in ((launch, "ILLEGAL_ADDRESS"), (load, "did not load")):
+        with pytest.raises(DeviceError, match=cause):
+            spreading._attempt(job, "a", "topic")
 
 
 def test_a_killed_worker_costs_its_scene_only_the_views_in_hand(

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from distributed import Client, Future, get_worker
 
-from openvoxel.errors import OpenVoxelError, SetupError
+from openvoxel.errors import DeviceError, OpenVoxelError, SetupError
 from openvoxel.stages import Progress
 
 Result = TypeVar("Result")
@@ -89,7 +89,9 @@ class _Dispatcher(Generic[Result]):
         except Exception as error:
             if isinstance(error, TimeoutError) and future.status != "error":
                 return  # its worker died just now, which the next round sees
-            result = Failure(f"{type(error).__name__}: {error}")
+            result = Failure(
+                str(error) if isinstance(error, OpenVoxelError) else f"{type(error).__name__}: {error}"
+            )
             # After a CUDA fault, for one, every later job in that process would fail too.
             with suppress(ValueError):  # it has no nanny
                 self._client.restart_workers([worker], raise_for_error=False)
@@ -119,10 +121,19 @@ def _attempt(job: Job[Result], name: str, topic: str) -> Result | Failure:
     try:
         return job(_Forwarded(name, topic))
     except OpenVoxelError as error:
+        if _comes_from_the_gpu(error):
+            raise DeviceError(str(error)) from None
         return Failure(str(error))
     finally:
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def _comes_from_the_gpu(error: BaseException | None) -> bool:
+    """Also where it was reported as a model that did not load."""
+    if error is None:
+        return False
+    return isinstance(error, DeviceError | torch.AcceleratorError) or _comes_from_the_gpu(error.__cause__)
 
 
 class _Forwarded(Progress):

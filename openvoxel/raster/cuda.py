@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from openvoxel.errors import SetupError
+from openvoxel.errors import DeviceError, SetupError
 from openvoxel.raster.jobs import Job
 
 # A warp covers 8x4 pixels, whose rays take nearly the same way through the octree.
@@ -32,7 +32,7 @@ def _bindings(name: str) -> ModuleType:
 def _checked(result: tuple[Any, ...]) -> Any:
     status, *values = result
     if status != 0:
-        raise SetupError(f"CUDA reported {status.name}. Update the GPU driver, or pass --device cpu.")
+        raise DeviceError(f"CUDA reported {status.name}. Update the GPU driver, or pass --device cpu.")
     return values[0] if values else None
 
 
