@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -138,3 +139,14 @@ def test_a_query_explains_itself_and_gives_each_instance_on_request(cli, own_sce
     )
     one, every = (json.loads(cli(f"query red -s scene --json {option}")[1]) for option in ("", "--all"))
     assert len(every["instances"]) > len(one["instances"]) == 1 and "plan" not in one
+
+
+@pytest.mark.parametrize(("command", "status"), [("settings", 0), ("--help", 0), ("settings --profile x", 2)])
+def test_a_reader_that_has_had_enough_changes_no_exit_status(command, status):
+    ours, theirs = os.pipe()
+    os.close(ours)
+    ended = subprocess.run(
+        [sys.executable, "-m", "openvoxel", *command.split()], stdout=theirs, stderr=theirs
+    )
+    os.close(theirs)
+    assert ended.returncode == status

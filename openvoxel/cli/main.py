@@ -23,7 +23,7 @@ from openvoxel.cli import (
     viewing,
 )
 from openvoxel.cli.options import BAD_INPUT
-from openvoxel.cli.terminal import printable
+from openvoxel.cli.terminal import outlasting_its_reader, printable
 from openvoxel.errors import OpenVoxelError
 
 # How Python, torch on a CPU and on a GPU, and OpenCV say it.
@@ -61,6 +61,7 @@ def start() -> None:
         gc.disable()
     # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    sys.stdout, sys.stderr = outlasting_its_reader(sys.stdout), outlasting_its_reader(sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a code page, which may lack a caption's letters.
         sys.stdout.reconfigure(errors="backslashreplace")

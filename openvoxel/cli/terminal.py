@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any, TextIO
 
 from rich import progress as bars
 from rich.console import Console
@@ -22,6 +25,27 @@ PIPE_WIDTH = 10_000
 def printable(text: str) -> str:
     """Keeps control codes in captions and file names away from the terminal."""
     return "".join(character if character.isprintable() or character == "\n" else " " for character in text)
+
+
+class _Pipe(io.FileIO):
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            # Windows reports a closed pipe as an invalid argument.
+            if error.errno not in (errno.EPIPE, errno.EINVAL):
+                raise
+            return len(content)
+
+
+def outlasting_its_reader(stream: TextIO) -> TextIO:
+    """Once `head` has had enough, the rest is dropped, and the command ends as it would have."""
+    if not isinstance(stream, io.TextIOWrapper) or stream.isatty():
+        return stream
+    buffer = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(
+        buffer, stream.encoding, stream.errors, line_buffering=stream.line_buffering or stream.write_through
+    )
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
