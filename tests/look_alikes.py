@@ -104,6 +104,7 @@ class DenseNetwork:
         state = {prefix + name: tensor for name, tensor in self.state.items()}
         if self.mosaic:
             state |= {"net.embedding_table.weight": self.table, "clip_encoder.logit_scale": torch.ones(1)}
+            state |= {"caption_loss.logit_scale": torch.ones(())}
         torch.save({"epoch": 3, "state_dict": state, "best_iou": np.float64(0.5)}, path)
         return path
 

@@ -14,6 +14,7 @@ from openvoxel.text import one_line
 
 MAX_CLASSES = 1000
 MAX_NAME_CHARACTERS = 200
+CATCH_ALL = "other"
 # Sentence embeddings of two words for one thing are about this alike.
 SYNONYM = 0.7
 
@@ -35,10 +36,18 @@ def checked_classes(classes: str | Sequence[str]) -> list[str]:
     return names
 
 
-def prototypes(names: Sequence[str], embedder: TextEmbedder, *, ensemble: bool) -> np.ndarray:
-    """[C, D] unit vectors: the mean over all the templates, or the first template alone."""
+def prototypes(
+    names: Sequence[str], embedder: TextEmbedder, *, ensemble: bool, plain_other: bool = False
+) -> np.ndarray:
+    """[C, D] unit vectors: the mean over all the templates, or the first template alone.
+
+    With ``plain_other``, a catch-all class is just "other", as OpenScene and Mosaic3D prompt it.
+    """
     templates = built_in_prompt("class_templates").splitlines()[: None if ensemble else 1]
-    texts = [template.replace("{}", name) for name in names for template in templates]
+    others = [name for name in names if plain_other and name.casefold().startswith(CATCH_ALL)]
+    # Several keep their own names, or they could not be told apart.
+    plain = {name: name if len(others) > 1 else CATCH_ALL for name in others}
+    texts = [plain.get(name, template.replace("{}", name)) for name in names for template in templates]
     means = embedder.embed_texts(texts).reshape(len(names), len(templates), -1).mean(axis=1)
     return means / np.linalg.norm(means, axis=1, keepdims=True)
 

@@ -51,11 +51,14 @@ class Utto:
     patch_embedder: Callable[[], PatchEmbedder]
     store: Checkpoints
     progress: Progress
+    plain_other: bool = False  # the backbone's authors prompt a catch-all class as just "other"
 
     def label(self, classes: Sequence[str], settings: LabelSettings) -> Labels:
         """For every voxel. Its uncertainty is the share of the predictions that were outvoted."""
         settings = settings if settings.refine else settings.unrefined()
-        vectors = prototypes(classes, self.text_embedder, ensemble=settings.prompt_ensemble)
+        vectors = prototypes(
+            classes, self.text_embedder, ensemble=settings.prompt_ensemble, plain_other=self.plain_other
+        )
         changes = self.progress.track(
             "Looking at the geometry", augmentations(settings.rotations, settings.shifts)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 from collections.abc import Callable
 from itertools import count, takewhile
 from pathlib import Path
@@ -30,16 +31,15 @@ Weights = dict[str, Tensor]
 
 
 def read_openscene(path: Path, device: torch.device) -> UNet:
-    return _read(path, device, "OpenScene's MinkUNet", ("module.", "net3d."), _openscene)
+    return _read(path, device, "OpenScene's MinkUNet", r"(module\.)?(net3d\.)?", _openscene)
 
 
 def read_mosaic3d(path: Path, device: torch.device) -> UNet:
-    return _read(path, device, "Mosaic3D's spunet 14a, 18a or 34c", ("net.", "backbone."), _mosaic3d)
+    return _read(path, device, "Mosaic3D's spunet 14a, 18a or 34c", r"net\.(backbone\.)?", _mosaic3d)
 
 
-def _read(
-    path: Path, device: torch.device, kind: str, prefixes: tuple[str, str], wire: Callable[[Weights], UNet]
-) -> UNet:
+def _read(path: Path, device: torch.device, kind: str, prefix: str, wire: Callable[[Weights], UNet]) -> UNet:
+    """The network's weights match ``prefix``. Others, such as a text model's and a loss's, are left out."""
     try:
         with torch.serialization.safe_globals(_NUMPY_SCALARS):
             state = torch.load(path, map_location="cpu", weights_only=True)
@@ -49,12 +49,13 @@ def _read(
             "you trained it, save its `state_dict` alone."
         ) from error
     try:
+        tensors = state.get("state_dict", state)
+        # The network's own state_dict has no prefix.
+        prefix = prefix if any(re.match(prefix, name) for name in tensors) else r"(backbone\.)?"
         weights = {
-            name.removeprefix(prefixes[0]).removeprefix(prefixes[1]): tensor.detach().to(
-                device, torch.float32
-            )
-            for name, tensor in state.get("state_dict", state).items()
-            if not name.startswith("clip_encoder.") and not name.endswith("num_batches_tracked")
+            name[start.end() :]: tensor.detach().to(device, torch.float32)
+            for name, tensor in tensors.items()
+            if (start := re.match(prefix, name)) and not name.endswith("num_batches_tracked")
         }
         network = wire(weights)
         if weights:
