@@ -1,3 +1,4 @@
+import os
 import shlex
 import shutil
 import sys
@@ -17,6 +18,11 @@ from openvoxel.scene.scene import Scene
 from openvoxel.settings import BuildSettings, Settings
 from openvoxel.stages import Progress
 from openvoxel.synthetic.tabletop import Tabletop
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

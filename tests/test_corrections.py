@@ -1,12 +1,15 @@
 """Renaming, merging, splitting and removing, and what a new run does with them."""
 
+import errno
 import json
+import os
 
 import numpy as np
 import pytest
 from doubles import CapSegmenter, Models, TrueSegmenter
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_scene_folder import contents
 
 import openvoxel
 from openvoxel.errors import QueryError, SceneError
@@ -146,6 +149,51 @@ def test_a_run_that_would_lose_a_correction_stops_and_names_it(scene, id_of, tab
         scene.rename(1, "too late")
 
 
+def test_a_correction_made_during_a_rebuild_is_not_lost_either(scene, id_of, tabletop, capture):
+    def run(stage, **options):
+        request = pipeline.Request(scene.path, [stage], changes={"group.max_parts": 0}, **options)
+        pipeline.run(request, Progress(), Models(TrueSegmenter(tabletop, capture)))
+
+    scene.rename(id_of["cap"], "lid")
+    run("group", drop_corrections=True)
+    scene.remove([id_of["cap"]])
+    with pytest.raises(SceneError, match=r"would be lost: .*remove"):
+        run("caption")
+    assert not scene.outdated and scene.undo().kind == "remove"
+    scene.rename(id_of["blue mug"], "prize")
+    run("caption")
+    scene.reload()
+    assert [correction.name for correction in scene.corrections] == ["prize"]
+
+
+def test_redo_takes_back_undos_until_another_correction_is_made(scene, id_of):
+    scene.rename(id_of["blue mug"], "prize")
+    scene.remove([id_of["basketball"]])
+    corrected = top_level_map(scene)
+    scene.undo(), scene.undo()
+    assert [Scene(scene.path).redo().kind for _ in range(2)] == ["rename", "remove"]
+    assert top_level_map(scene) == corrected
+    scene.undo(), scene.rename(1, "other")
+    with pytest.raises(QueryError, match="to redo"):
+        scene.redo()
+
+
+@pytest.mark.parametrize("writes_that_succeed", [0, 1])
+def test_a_full_disk_during_an_edit_changes_nothing(scene, monkeypatch, writes_that_succeed):
+    scene.rename(1, "first")
+    before, allowance = contents(scene.path), iter(range(writes_that_succeed))
+
+    def fsync(_):
+        assert contents(scene.path) == before  # what a kill would leave
+        if next(allowance, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(SceneError, match="No space left"):
+        scene.rename(1, "second")
+    assert contents(scene.path) == before and scene.object(1).category == "first"
+
+
 def test_the_commands(scene, id_of, cli):
     mug = id_of["blue mug"]
     assert cli(f"edit rename {mug} '[red]my mug' -s scene")[0] == 0
@@ -158,6 +206,7 @@ def test_the_commands(scene, id_of, cli):
         "merge",
     ]
     assert cli("edit undo -s scene")[1].startswith("Undone: merge")
+    assert cli("edit redo -s scene")[1].startswith("Redone: merge")
     assert cli("edit remove 99 -s scene")[0] == 2
     (scene.path / "corrections.json").write_text('{"of": "another program"}')
     status, _, error = cli("list -s scene")

@@ -105,13 +105,14 @@ def test_a_damaged_checkpoint_is_not_used(tmp_path):
 @pytest.mark.parametrize(
     ("name", "cause"), [("stranger/model", "is not on this machine"), ("scene", "brings its own")]
 )
-def test_a_scene_neither_fetches_nor_brings_a_model(own_scene, monkeypatch, name, cause):
+@pytest.mark.parametrize("file", ["manifest.json", "draft.json"])
+def test_a_scene_neither_fetches_nor_brings_a_model(own_scene, capture, file, monkeypatch, name, cause):
     monkeypatch.chdir(own_scene.parent)
     manifest = json.loads((own_scene / "manifest.json").read_bytes())
     manifest["settings"]["models"]["segmenter"] = name
-    (own_scene / "manifest.json").write_text(json.dumps(manifest))
+    (own_scene / file).write_text(json.dumps(manifest))
     with pytest.raises(SetupError, match=cause):
-        openvoxel.run(manifest["capture"], own_scene)
+        openvoxel.run(capture, own_scene)
 
 
 def test_links_in_a_scene_lead_no_write_outside(scene, tmp_path, cli):

@@ -14,6 +14,7 @@ from plyfile import PlyData
 from torch.nn import functional
 
 from openvoxel.errors import SetupError
+from openvoxel.models.point_texts import ClipText, OpenClipText
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.semantics.backbone import Augmentation
 from openvoxel.semantics.networks import backbones, checkpoints
@@ -131,15 +132,20 @@ def test_the_networks_get_metres_with_z_up_and_the_right_inputs(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "save_texts"), [("openscene", save_tiny_clip), ("mosaic3d", save_tiny_open_clip)]
 )
-def test_labelling_with_a_network(cli, tmp_path, kind, save_texts):
+def test_labelling_with_a_network(cli, tmp_path, monkeypatch, kind, save_texts):
+    tower, heard = {"openscene": ClipText, "mosaic3d": OpenClipText}[kind], []
+    embed = tower.embed_texts
+    monkeypatch.setattr(
+        tower, "embed_texts", lambda self, texts: (heard.extend(texts), embed(self, texts))[1]
+    )
     yard(CRATE).export("yard.ply")
     DenseNetwork(kind).save("weights")
     save_texts(tmp_path / "texts")
     cli("build yard.ply -s scene --depth-only --set build.voxel_size=0.05")
-    command = (
-        f"label -s scene --classes a,b,c --out out.ply --backbone {kind} --set label.text_model=texts {QUICK}"
-    )
+    command = f"label -s scene --classes a,b,otherfurniture --out out.ply --backbone {kind} {QUICK}"
+    command += " --set label.text_model=texts"
     assert "--checkpoint" in cli(command)[2]
     assert "--metres-per-unit" in cli(f"{command} --checkpoint weights")[2]
     assert cli(f"{command} --checkpoint weights --metres-per-unit 1")[0] == 0
     assert set(PlyData.read(Path("out.ply"))["vertex"]["label"]) <= {0, 1, 2}
+    assert "a b in a scene" in heard and {text for text in heard if "other" in text} == {"other"}

@@ -13,7 +13,7 @@ from textured import Notes
 from openvoxel.captioning import stage as captioning
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.scene import pipeline
-from openvoxel.scene.folder import STAGES, SceneFolder, writing
+from openvoxel.scene.folder import CACHES, STAGES, SceneFolder, writing
 from openvoxel.scene.scene import Scene
 
 
@@ -34,7 +34,10 @@ def run(tabletop, capture):
 
 def contents(folder):
     files = [path for path in folder.rglob("[!.]*") if path.is_file() and path.name != "effort.json"]
-    return {path.relative_to(folder): path.read_bytes() for path in files}
+    found = {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    if b"openvoxel-scene" in found.get("manifest.json", b""):  # the way to the capture depends on the folder
+        found["manifest.json"] = json.loads(found["manifest.json"]) | {"capture": None}
+    return found
 
 
 @pytest.mark.parametrize(
@@ -54,11 +57,54 @@ def test_a_changed_setting_redoes_what_depends_on_it_and_is_remembered(run, own_
     assert all(len(list(own_scene.glob(f"{stage}-*"))) == 1 for stage in STAGES)
 
 
-def test_a_new_grouping_withdraws_the_captions(run, own_scene):
-    run(own_scene, ["group"], changes={"group.max_views": 2})
-    assert not (own_scene / "scene_map.json").exists()
-    with pytest.raises(SceneError, match="openvoxel caption"):
-        Scene(own_scene, models=Models()).query("blue")
+def test_a_scene_answers_as_before_until_its_replacement_is_complete(run, own_scene):
+    Scene(own_scene, models=Models()).label(["blue", "red"])
+    before, voxels = contents(own_scene), Scene(own_scene).objects[0].voxels
+    for stage, changes in (("build", {"build.pixels_per_voxel": 5}), ("group", {})):
+        assert run(own_scene, [stage], changes=changes) == [stage]
+        after = contents(own_scene)
+        assert all(after[name] == before[name] for name in before if not name.startswith(tuple(CACHES)))
+    assert Scene(own_scene, models=Models()).query("blue", "test_0").mask.any()
+    assert run(own_scene, ["caption"]) == ["caption"]
+    assert Scene(own_scene).objects[0].voxels < voxels / 2
+    assert [len([*own_scene.glob(f"{kind}*")]) for kind in (*STAGES, "labels", "draft")] == [1, 1, 1, 0, 0]
+
+
+def test_going_back_to_the_earlier_settings_costs_no_work(run, own_scene, finished):
+    run(own_scene, ["build"], changes={"build.pixels_per_voxel": 5})
+    with pytest.raises(SceneError, match="openvoxel group"):
+        run(own_scene, ["caption"])
+    assert run(own_scene, changes={"build.pixels_per_voxel": 2.5}) == []
+    assert contents(own_scene) == contents(finished)
+
+
+@pytest.mark.parametrize("folder", ["depth", "images"])
+def test_a_capture_that_lost_much_replaces_a_scene_only_by_force(run, own_scene, own_capture, folder):
+    run(own_scene, capture=own_capture)
+    before = contents(own_scene)
+    for file in sorted((own_capture / folder).glob("view_*"))[3:]:
+        file.unlink()
+    with pytest.raises(SceneError, match=r"has \d .*, and .* was made from \d+\. .* --force"):
+        run(own_scene, ["build"], capture=own_capture)
+    assert contents(own_scene) == before
+    assert run(own_scene, ["build"], capture=own_capture, force=True) == ["build"]
+    assert run(own_scene, ["build"], capture=own_capture) == []
+
+
+def test_an_open_scene_keeps_its_snapshot_until_it_reloads(run, own_scene):
+    other = Scene(own_scene, models=Models())
+    [mug] = other.query("blue").ids
+    other.rename(mug, "prize")
+    labels, mask = other.label(["blue", "red"]).labels, other.mask([mug], "test_0")
+    thumbnail, scene = other.contents.thumbnail(mug), Scene(own_scene, models=Models())
+    run(own_scene, changes={"build.pixels_per_voxel": 2.2})
+    assert scene.outdated and (scene.query("prize", "test_0").mask == mask).all()
+    assert scene.contents.thumbnail(mug) == thumbnail and (scene.latest_labels().labels == labels).all()
+    with pytest.raises(SceneError, match="reload"):
+        scene.remove([mug])
+    scene.reload()
+    assert not scene.outdated and scene.objects == Scene(own_scene).objects != other.objects
+    assert scene.undo().name == "prize"
 
 
 def test_a_query_uses_the_models_that_made_the_captions(run, own_scene):
@@ -86,7 +132,7 @@ def test_a_changed_photo_is_noticed(run, own_scene, own_capture):
     with pytest.raises(SceneError, match="openvoxel build"):
         run(own_scene, ["caption"])
     assert run(own_scene, ["build"], capture=own_capture) == ["build"]
-    assert not SceneFolder(own_scene).has("group")
+    assert [*SceneFolder(own_scene).read_draft().stages] == ["build"]
 
 
 def test_another_capture_replaces_a_scene_only_by_force(run, own_scene, own_capture):
@@ -115,7 +161,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(
     assert contents(tmp_path) == contents(finished)
 
 
-@pytest.mark.parametrize("writes_that_succeed", [0, 1, 7, 13, 14])
+@pytest.mark.parametrize("writes_that_succeed", [0, 7, 14, 15, 16])
 def test_a_full_disk_leaves_a_scene_that_answers(run, own_scene, monkeypatch, writes_that_succeed):
     allowance = iter(range(writes_that_succeed))
 

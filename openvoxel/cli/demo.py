@@ -42,7 +42,7 @@ def demo(
     values, servers = changed_settings(changes, None), Servers(chat_url, dam_url)
     capture = (scene / CAPTURE_FOLDER).resolve()
     if SceneFolder.exists(scene):
-        taken = not SceneFolder(scene).manifest.capture.endswith(CAPTURE_FOLDER)
+        taken = SceneFolder(scene).manifest.capture.name != CAPTURE_FOLDER
         taken |= any(path.is_symlink() for top in scene.glob("demo-*") for path in (top, *top.rglob("*")))
     else:
         taken = capture.exists() or (scene / ANSWER_FOLDER).exists()

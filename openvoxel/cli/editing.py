@@ -61,6 +61,12 @@ def undo(context: typer.Context, scene: SceneOption = HERE) -> None:
 
 
 @app.command()
+def redo(context: typer.Context, scene: SceneOption = HERE) -> None:
+    """Make the correction again that was undone last."""
+    _report("Redone", _open(context, scene).redo())
+
+
+@app.command()
 def history(context: typer.Context, scene: SceneOption = HERE) -> None:
     """Show the corrections, oldest first."""
     print_table(["step", "correction"], enumerate(_open(context, scene).corrections, 1))

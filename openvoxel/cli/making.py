@@ -91,10 +91,22 @@ def caption(
     chat_url: ChatUrl = None,
     dam_url: DamUrl = None,
     prompts: Prompts = None,
+    drop_corrections: DropCorrections = False,
 ) -> None:
     """Caption the groups and write scene_map.json."""
     values, servers = changed_settings(changes, prompts), Servers(chat_url, dam_url)
-    run_stages(Request(scene, ["caption"], None, profile, values, device, servers=servers))
+    run_stages(
+        Request(
+            scene,
+            ["caption"],
+            None,
+            profile,
+            values,
+            device,
+            servers=servers,
+            drop_corrections=drop_corrections,
+        )
+    )
 
 
 def list_settings(scene: SceneOption = HERE, profile: Profile = None) -> None:
@@ -102,10 +114,11 @@ def list_settings(scene: SceneOption = HERE, profile: Profile = None) -> None:
     from openvoxel.scene.folder import SceneFolder
     from openvoxel.settings import DEFAULT_PROFILE, load_profile
 
-    from_scene = profile is None and (scene != HERE or SceneFolder.exists(scene))
-    settings = (
-        SceneFolder(scene).manifest.settings if from_scene else load_profile(profile or DEFAULT_PROFILE)
-    )
+    if profile is None and (scene != HERE or SceneFolder.exists(scene)):
+        folder = SceneFolder(scene)
+        settings = (folder.read_draft() or folder.manifest).settings
+    else:
+        settings = load_profile(profile or DEFAULT_PROFILE)
     rows = [
         (
             f"{name}.{key}",
@@ -144,7 +157,7 @@ def _report_held_out(scene: Path, device: str) -> None:
     from openvoxel.evaluation.fidelity import held_out_fidelity
     from openvoxel.scene.scene import Scene
 
-    opened = Scene(scene, device=device)
+    opened = Scene(scene, device=device, draft=True)
     capture = opened.settings.capture
     if (capture.holdout or capture.test_views) and (scores := held_out_fidelity(opened)):
         rows = [(score.view, "x".join(map(str, score.size)), f"{score.psnr:.2f}") for score in scores]

@@ -33,7 +33,10 @@ Changes = Annotated[
 ]
 Force = Annotated[
     bool,
-    typer.Option("--force", help="Replace a scene that was made from another capture or an SVRaster model."),
+    typer.Option(
+        "--force",
+        help="Replace a scene that was made from another or a fuller capture, or an SVRaster model.",
+    ),
 ]
 DropCorrections = Annotated[
     bool, typer.Option("--drop-corrections", help="Go on if new groups lack an object that was corrected.")

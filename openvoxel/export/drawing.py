@@ -1,12 +1,15 @@
-"""Masks drawn over a picture."""
+"""Pictures for people and other programs: masks drawn over them, and lenses taken out."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
 from openvoxel.export.palette import id_colours
+from openvoxel.geometry.camera import Camera
 
 OUTLINE = (255, 235, 0)
 SURROUND_BRIGHTNESS = 0.45
@@ -43,3 +46,14 @@ def numbered(photo: np.ndarray, ids: np.ndarray) -> np.ndarray:
             cv2.rectangle(picture, (left - 1, bottom + 1), (left + width, bottom - height - 1), (0, 0, 0), -1)
             cv2.putText(picture, str(id_), (left, bottom), font, scale, (255, 255, 255), 1, cv2.LINE_AA)
     return picture
+
+
+def through_pinhole(camera: Camera, photo: np.ndarray) -> tuple[Camera, np.ndarray]:
+    """The photo as the same camera would take it without its lens."""
+    pinhole = replace(camera, lens=None)
+    if camera.lens is None:
+        return pinhole, photo
+    places = np.nan_to_num(camera.project(pinhole.position + pinhole.rays())[0] - 0.5, nan=-2).astype(
+        np.float32
+    )
+    return pinhole, cv2.remap(photo, places[..., 0], places[..., 1], cv2.INTER_LINEAR)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from openvoxel.errors import SetupError
-from openvoxel.export import clouds, masks
+from openvoxel.export import clouds, masks, svraster_cameras
 from openvoxel.export.destination import check_suffix, write_all, writing_to
 from openvoxel.export.labelled_ply import legend_path
 from openvoxel.export.meshes import mesh_file
@@ -52,7 +52,9 @@ class Outputs:
             files += [self.svraster / svraster.CONFIG, svraster.checkpoint_path(self.svraster)]
         if len({path.resolve() for path in files}) < len(files):
             raise SetupError("two outputs have the same file. Give each its own name.")
-        for path in [*files, *(masks.mask_places(self.masks) if self.masks else ())]:
+        places = masks.mask_places(self.masks) if self.masks else []
+        places += [self.svraster / svraster_cameras.FOLDER] if self.svraster else []
+        for path in [*files, *places]:
             if path.exists() and (not force or (path.is_dir() and path in files)):
                 raise SetupError(f"{path} exists. Choose another place, or pass --force to replace a file.")
 
@@ -62,6 +64,9 @@ class Outputs:
         if self.masks:
             with writing_to(self.masks):
                 masks.remove_earlier_masks(self.masks)
+        if self.svraster:
+            with writing_to(self.svraster):
+                (self.svraster / svraster_cameras.FOLDER / svraster_cameras.TEST).unlink(missing_ok=True)
         for path, content in self.files(scene, selection, progress):
             if scene.holds_photo(path):
                 raise SetupError(f"{path} is a photo of the capture. Choose another place.")
@@ -77,10 +82,11 @@ class Outputs:
         if self.splat:
             yield self.splat, clouds.splat_ply(selection)
         if self.svraster:
-            checkpoint, capture = io.BytesIO(), selection.contents.folder.manifest.capture
+            checkpoint, cameras = io.BytesIO(), svraster_cameras.FOLDER if scene.views else ""
             svraster.write_checkpoint(selection.model, checkpoint)
             yield svraster.checkpoint_path(self.svraster), checkpoint.getvalue()
-            yield self.svraster / svraster.CONFIG, svraster.config_text(selection.model, capture).encode()
+            yield self.svraster / svraster.CONFIG, svraster.config_text(selection.model, cameras).encode()
+            yield from svraster_cameras.camera_files(self.svraster, scene, selection, progress)
         if self.report:
             yield self.report, report_html(selection)
         if self.masks:

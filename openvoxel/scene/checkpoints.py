@@ -26,21 +26,31 @@ class FolderCheckpoints:
         """None also if it is damaged, so that it is worked out again."""
         path = self._folder / f"{name}.safetensors"
         try:
-            arrays = safetensors.numpy.load(path.read_bytes()) if path.is_file() else None
-        except (FileNotFoundError, KeyError, TypeError, safetensors.SafetensorError):
+            return unpack_checked(path.read_bytes()) if path.is_file() else None
+        except FileNotFoundError:
             return None
-        # Poses and labels may lack a checksum.
-        stored = arrays.pop(CHECKSUM, None) if arrays else None
-        return (
-            None
-            if arrays and stored is not None and not np.array_equal(stored, _checksum(arrays))
-            else arrays
-        )
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        write_atomically(
-            self._folder / f"{name}.safetensors", pack_arrays(arrays | {CHECKSUM: _checksum(arrays)})
-        )
+        write_atomically(self._folder / f"{name}.safetensors", pack_checked(arrays))
+
+
+class ReadOnlyCheckpoints(FolderCheckpoints):
+    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        """What is missing is worked out each time."""
+
+
+def pack_checked(arrays: dict[str, np.ndarray]) -> bytes:
+    return pack_arrays(arrays | {CHECKSUM: _checksum(arrays)})
+
+
+def unpack_checked(content: bytes) -> dict[str, np.ndarray] | None:
+    try:
+        arrays = safetensors.numpy.load(content)
+    except (KeyError, TypeError, safetensors.SafetensorError):
+        return None
+    # Poses and labels may lack a checksum.
+    stored = arrays.pop(CHECKSUM, None)
+    return arrays if stored is None or np.array_equal(stored, _checksum(arrays)) else None
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -105,6 +105,11 @@ class Contents:
         # A run was cut off between storing new groups and carrying these over.
         return self.stored.places.carry(self.saved.corrections, self.stored.groups).kept
 
+    @property
+    def undone(self) -> list[Correction]:
+        """The last is the next to redo. They do not outlast their groups."""
+        return self.saved.undone if self.saved.groups == groups_fingerprint(self.folder) else []
+
     @cached_property
     def groups(self) -> CorrectedGroups:
         groups = CorrectedGroups.of(self.stored.groups)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from openvoxel.errors import SceneError, first_fault
 from openvoxel.geometry.box import Point
-from openvoxel.scene.atomic import write_atomically
-from openvoxel.scene.folder import CORRECTIONS, SCENE_MAP, SceneFolder, SceneWriter, fingerprint
+from openvoxel.scene.folder import CORRECTIONS, SCENE_MAP, SceneFolder, fingerprint
 from openvoxel.scene.migrations import StoredSceneMap
 from openvoxel.scenemap.entries import SceneMap
 
@@ -53,13 +53,16 @@ class Corrections(BaseModel):
     version: Literal[1] = 1
     groups: str  # the fingerprint of the groups whose ids these use
     corrections: list[Correction]
+    undone: list[Correction] = []  # the last is the next to redo
     # What they make of the map, which takes seconds to work out, and a fingerprint of its inputs.
     scene_map: StoredSceneMap | None = None
     map_inputs: str = ""
 
     @classmethod
-    def of(cls, folder: SceneFolder, corrections: list[Correction]) -> Corrections:
-        return cls(groups=groups_fingerprint(folder), corrections=corrections)
+    def of(
+        cls, folder: SceneFolder, corrections: list[Correction], undone: Sequence[Correction] = ()
+    ) -> Corrections:
+        return cls(groups=groups_fingerprint(folder), corrections=corrections, undone=[*undone])
 
     def current_map(self, folder: SceneFolder) -> SceneMap | None:
         """None if it has to be worked out."""
@@ -108,16 +111,16 @@ def read_corrections(folder: SceneFolder) -> Corrections:
         raise SceneError(f"{path} is damaged ({first_fault(error)}). {remedy}") from error
 
 
-def write_corrections(folder: SceneWriter, corrections: list[Correction], scene_map: SceneMap | None) -> None:
+def correction_files(
+    folder: SceneFolder, document: Corrections, scene_map: SceneMap | None
+) -> dict[str, bytes]:
     """With the map that they give, where the scene has captions, which also becomes the top-level one."""
-    document = Corrections.of(folder, corrections)
+    files = {}
+    if scene_map and document.corrections:
+        inputs = map_inputs(folder, document.corrections)
+        document = document.model_copy(update={"scene_map": scene_map, "map_inputs": inputs})
+    if document.corrections or (folder.path / CORRECTIONS).exists():
+        files[CORRECTIONS] = document.model_dump_json().encode()
     if scene_map:
-        document.scene_map, document.map_inputs = scene_map, map_inputs(folder, corrections)
-    # A missing map is written again by the next run; one that is out of date would stay.
-    (folder.path / SCENE_MAP).unlink(missing_ok=True)
-    if corrections:
-        write_atomically(folder.path / CORRECTIONS, document.model_dump_json().encode())
-    else:
-        (folder.path / CORRECTIONS).unlink(missing_ok=True)
-    if scene_map:
-        write_atomically(folder.path / SCENE_MAP, scene_map.model_dump_json(indent=2).encode())
+        files[SCENE_MAP] = scene_map.model_dump_json(indent=2).encode()
+    return files

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from openvoxel.errors import QueryError
 from openvoxel.scene.contents import Contents
 from openvoxel.scene.corrected_map import worded
-from openvoxel.scene.corrections import Correction, Corrections, Kind, write_corrections
+from openvoxel.scene.corrections import Correction, Corrections, Kind, correction_files
 from openvoxel.scene.folder import SceneWriter
 from openvoxel.text import one_line
 
@@ -51,8 +51,14 @@ class Editor:
     def undo(self) -> Correction:
         if not (made := self.contents.corrections):
             raise QueryError(f"{self.folder.path} has no correction to undo.")
-        self._store(made[:-1], same_shapes=made[-1].kind == "rename")
+        self._store(made[:-1], [*self.contents.undone, made[-1]], changed=made[-1])
         return made[-1]
+
+    def redo(self) -> Correction:
+        if not (undone := self.contents.undone):
+            raise QueryError(f"{self.folder.path} has no undone correction to redo.")
+        self._store([*self.contents.corrections, undone[-1]], undone[:-1], changed=undone[-1])
+        return undone[-1]
 
     def _checked(self, ids: Sequence[int]) -> list[int]:
         self.contents.check_ids(list(ids))
@@ -63,15 +69,15 @@ class Editor:
         found = stored.scene_map.by_id
         subjects = [stored.places.subject(groups, i, groups.names.get(i, found[i].category)) for i in ids]
         correction = Correction(kind=kind, subjects=subjects, name=name)
-        self._store([*self.contents.corrections, correction], same_shapes=kind == "rename")
+        self._store([*self.contents.corrections, correction], [], changed=correction)
         return correction
 
-    def _store(self, corrections: list[Correction], *, same_shapes: bool) -> None:
+    def _store(self, corrections: list[Correction], undone: list[Correction], changed: Correction) -> None:
         stored = self.contents.stored
-        after = Contents(stored, Corrections.of(self.folder, corrections))
+        after = Contents(stored, Corrections.of(self.folder, corrections, undone))
         scene_map = (
             worded(self.contents.scene_map, stored.scene_map, after.groups)
-            if same_shapes
+            if changed.kind == "rename"
             else after.scene_map
         )
-        write_corrections(self.folder, corrections, scene_map)
+        self.folder.write(correction_files(self.folder, after.saved, scene_map))

@@ -7,25 +7,25 @@ import json
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import filelock
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from openvoxel.errors import SceneError, first_fault
-from openvoxel.scene.atomic import write_atomically
+from openvoxel.errors import SceneError
+from openvoxel.scene.atomic import write_atomically, write_together
 from openvoxel.scene.checkpoints import FolderCheckpoints
-from openvoxel.scene.migrations import migrated_settings
+from openvoxel.scene.locations import remember
+from openvoxel.scene.manifest import FORMAT_VERSION, Manifest, StageRecord
 from openvoxel.scene.request import STAGES, Stage
-from openvoxel.settings import Settings
 
-FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+DRAFT = "draft.json"
 SCENE_MAP = "scene_map.json"
 EFFORT = "effort.json"
 CORRECTIONS = "corrections.json"
@@ -37,34 +37,12 @@ _KINDS = "|".join(("poses", "labels", "features", *CACHES, *STAGES))
 _OUR_FOLDERS = re.compile(rf"({_KINDS})-[0-9a-f]{{16}}(\.checkpoints)?")
 
 
-class StageRecord(BaseModel):
-    fingerprint: str = Field(pattern=r"^[0-9a-f]{16}$")  # of the stage's inputs and settings
-    files: dict[str, str]  # SHA-256 by name
-
-
 class Effort(BaseModel):
     """What a stage's result cost. It lies beside the result, which stays the same from run to run."""
 
     seconds: float  # of the run that finished it
     resumed: bool  # that run found checkpoints or kept results, so the seconds are not the whole work
     machine: str
-
-
-class ImportedModel(BaseModel):
-    path: str
-    digest: str
-
-
-class Manifest(BaseModel):
-    format: Literal["openvoxel-scene"]
-    format_version: int
-    capture: str = Field(pattern=r"^[^\x00]*$")
-    capture_digest: str | None = None  # of the poses, photos and depth that `build` used
-    poses: str | None = Field(None, pattern=r"^poses-[0-9a-f]{16}$")  # the folder of the poses that we found
-    svraster: ImportedModel | None = None
-    metres_per_unit: float | None = Field(None, gt=0)  # where the capture says
-    settings: Settings = Settings()
-    stages: dict[Stage, StageRecord] = {}
 
 
 def fingerprint(*inputs: object) -> str:
@@ -78,11 +56,22 @@ def stage_folder_name(stage: Stage, fingerprint: str) -> str:
 class SceneFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest = self._read_manifest()
+        if not (path / MANIFEST).is_file():
+            raise SceneError(
+                f"{path.resolve()} is not a scene. Name one with -s, or make one with `openvoxel run`."
+            )
+        self.manifest = Manifest.read(path / MANIFEST)
 
     @staticmethod
     def exists(path: Path) -> bool:
         return (path / MANIFEST).exists()
+
+    def read_draft(self) -> Manifest | None:
+        """The manifest of a replacement that is not complete yet. A damaged one is begun again."""
+        with suppress(SceneError):
+            if (self.path / DRAFT).is_file():
+                return Manifest.read(self.path / DRAFT)
+        return None
 
     def has(self, stage: Stage) -> bool:
         return stage in self.manifest.stages
@@ -106,10 +95,7 @@ class SceneFolder:
     def read(self, stage: Stage, name: str) -> bytes:
         record = self.record(stage)
         path = self._folder(stage) / name
-        inside = (
-            name in record.files and "\0" not in name and path.resolve().is_relative_to(self.path.resolve())
-        )
-        content = path.read_bytes() if inside and path.is_file() else None
+        content = self._content(path) if name in record.files else None
         if content is None or hashlib.sha256(content).hexdigest() != record.files.get(name):
             raise SceneError(f"{path} is missing or damaged. `openvoxel run` on the capture makes it again.")
         return content
@@ -155,33 +141,25 @@ class SceneFolder:
     def _folder(self, stage: Stage) -> Path:
         return self.path / stage_folder_name(stage, self.manifest.stages[stage].fingerprint)
 
-    def _read_manifest(self) -> Manifest:
-        path = self.path / MANIFEST
-        if not path.is_file():
-            raise SceneError(
-                f"{self.path.resolve()} is not a scene. Name one with -s, or make one with `openvoxel run`."
-            )
-        foreign = f"{path} is damaged or belongs to another program. Restore it, or use another folder."
-        try:
-            document = json.loads(path.read_bytes())
-            if (
-                document["format"] == "openvoxel-scene"
-                and (version := document["format_version"]) > FORMAT_VERSION
-            ):
-                raise SceneError(
-                    f"{path} has format version {version}, from a newer OpenVoxel. Upgrade to open it."
-                )
-            if document.get("format_version") == 1:
-                document["settings"] = migrated_settings(document.get("settings", {}))
-            return Manifest.model_validate(document)
-        except ValidationError as error:
-            raise SceneError(f"{foreign} ({first_fault(error)})") from error
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise SceneError(foreign) from error
+    def _content(self, path: Path) -> bytes | None:
+        return path.read_bytes() if self._is_own_file(path) else None
+
+    def _is_own_file(self, path: Path) -> bool:
+        """A scene from elsewhere can name any path, or link to it."""
+        with suppress(OSError, ValueError):
+            return path.is_file() and path.resolve().is_relative_to(self.path.resolve())
+        return False
 
 
 class SceneWriter(SceneFolder):
-    """Only :func:`writing` makes one, and holds the folder's lock while it lives."""
+    """Only :func:`writing` makes one, and holds the folder's lock while it lives.
+
+    Its ``manifest`` is a draft, which readers do not see until :meth:`publish`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.published = self.manifest
 
     def checkpoints(self, stage: Stage, fingerprint: str) -> FolderCheckpoints:
         return self.store(f"{stage_folder_name(stage, fingerprint)}.checkpoints")
@@ -202,43 +180,69 @@ class SceneWriter(SceneFolder):
             if _OUR_FOLDERS.fullmatch(entry.name) and entry.name != f"{kind}-{but}":
                 _remove(entry)
 
-    def commit(
-        self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort, **changes: object
-    ) -> None:
-        """Store a result. Until the manifest is replaced, readers see the scene as it was."""
-        folder = self.path / stage_folder_name(stage, fingerprint)
-        _remove(folder)
-        for name, content in files.items():
-            write_atomically(folder / name, content)
-        write_atomically(folder / EFFORT, effort.model_dump_json(indent=2).encode())
-        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    def commit(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort) -> None:
+        """Adds a result to the draft, and drops the later stages from it unless the files are the same."""
+        name = stage_folder_name(stage, fingerprint)
+        # Not in place: a result that is being repaired still answers from its other files.
+        written = self.real_folder(f"{name}.checkpoints") / "result"
+        _remove(written)
+        for file, content in {**files, EFFORT: effort.model_dump_json(indent=2).encode()}.items():
+            write_atomically(written / file, content)
+        _remove(self.path / name)
+        written.rename(self.path / name)
+        checksums = {file: hashlib.sha256(content).hexdigest() for file, content in files.items()}
         stages = dict(self.manifest.stages)
         if stage not in stages or stages[stage].files != checksums:
             stages = {earlier: stages[earlier] for earlier in STAGES[: STAGES.index(stage)]}
-            (self.path / SCENE_MAP).unlink(missing_ok=True)
-        self.update(stages=stages | {stage: StageRecord(fingerprint=fingerprint, files=checksums)}, **changes)
+        self.update(stages=stages | {stage: StageRecord(fingerprint=fingerprint, files=checksums)})
+        self.save_draft()
         self._sweep(stage)
 
     def update(self, **changes: object) -> None:
-        manifest = self.manifest.model_copy(update=changes)
-        if manifest != self.manifest:
-            manifest.format_version = FORMAT_VERSION
-            _save(self.path, manifest)
-            self.manifest = manifest
+        self.manifest = self.manifest.model_copy(update=changes | {"format_version": FORMAT_VERSION})
 
-    def _sweep(self, finished: Stage) -> None:
-        """Remove results that the manifest no longer names, and the finished stage's checkpoints."""
-        in_use = {self._folder(stage) for stage in self.manifest.stages}
-        in_use |= {self.path / self.manifest.poses} if self.manifest.poses else set()
+    def save_draft(self) -> None:
+        self.write({DRAFT: _as_stored(self.manifest, self.path)})
+
+    @property
+    def is_complete(self) -> bool:
+        """The draft has come as far as the scene that it replaces."""
+        return len(self.manifest.stages) >= len(self.published.stages)
+
+    def publish(self, files: Mapping[str, bytes]) -> None:
+        """Makes the draft the scene, together with these top-level files."""
+        self.update(dropped_corrections=[])
+        self.write({MANIFEST: _as_stored(self.manifest, self.path), **files})
+        replaced, self.published = self.published.stages != self.manifest.stages, self.manifest
+        (self.path / DRAFT).unlink(missing_ok=True)
+        for kind in ("labels", "features") if replaced else ():
+            self.discard(kind)
+        self._sweep()
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Top-level files: all that differ, or none."""
+        paths = {self.path / name: content for name, content in files.items()}
+        write_together({path: content for path, content in paths.items() if content != self._content(path)})
+
+    def _sweep(self, finished: Stage | None = None) -> None:
+        """Removes results that neither manifest names, and the finished stage's checkpoints."""
+        manifests = self.manifest, self.published
+        in_use = {manifest.poses for manifest in manifests} | {
+            stage_folder_name(stage, record.fingerprint)
+            for manifest in manifests
+            for stage, record in manifest.stages.items()
+        }
         for entry in self.path.iterdir():
             ours = _OUR_FOLDERS.fullmatch(entry.name)
             if (
                 ours
-                and ours[1] not in CACHES
-                and entry not in in_use
+                and ours[1] in ("poses", *STAGES)
+                and entry.name not in in_use
                 and (ours[1] == finished or not ours[2])
             ):
-                _remove(entry)
+                # Windows keeps what an open scene has mapped; a later run removes it.
+                with suppress(PermissionError):
+                    _remove(entry)
 
     def real_folder(self, name: str) -> Path:
         """A link in a scene from elsewhere must not lead writes out of the folder."""
@@ -252,18 +256,13 @@ def writing(path: Path, new_capture: Path | None = None) -> Iterator[SceneWriter
     """Lock a scene for writing. With ``new_capture``, a folder that is no scene yet becomes one."""
     if SceneFolder.exists(path) or new_capture is None:
         SceneFolder(path)
-    elif taken := [path / name for name in (SCENE_MAP, CORRECTIONS) if (path / name).exists()]:
+    elif taken := [path / name for name in (SCENE_MAP, CORRECTIONS, DRAFT) if (path / name).exists()]:
         raise SceneError(f"{taken[0]} exists and would be replaced. Move it, or use another folder.")
     try:
         path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path / ".openvoxel.lock", timeout=0):
-            if not SceneFolder.exists(path):
-                _save(
-                    path,
-                    Manifest(
-                        format="openvoxel-scene", format_version=FORMAT_VERSION, capture=str(new_capture)
-                    ),
-                )
+            if new_capture and not SceneFolder.exists(path):
+                write_atomically(path / MANIFEST, _as_stored(Manifest.new(new_capture), path))
             yield SceneWriter(path)
     except filelock.Timeout as error:
         raise SceneError(f"another run is writing to {path}. Wait for it to end.") from error
@@ -274,8 +273,10 @@ def writing(path: Path, new_capture: Path | None = None) -> Iterator[SceneWriter
         ) from error
 
 
-def _save(path: Path, manifest: Manifest) -> None:
-    write_atomically(path / MANIFEST, manifest.model_dump_json(indent=2).encode())
+def _as_stored(manifest: Manifest, scene: Path) -> bytes:
+    for path in manifest.inputs:
+        remember(path)
+    return manifest.as_json(scene)
 
 
 def _remove(entry: Path) -> None:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from openvoxel.errors import SceneError
 from openvoxel.models.loading import Loader
-from openvoxel.scene.carrying import Places
+from openvoxel.scene.carrying import Carried, Places
 from openvoxel.scene.contents import Contents, Stored
-from openvoxel.scene.corrections import groups_fingerprint, read_corrections, write_corrections
-from openvoxel.scene.folder import SCENE_MAP, SceneWriter
+from openvoxel.scene.corrections import (
+    Correction,
+    Corrections,
+    correction_files,
+    groups_fingerprint,
+    read_corrections,
+)
+from openvoxel.scene.folder import SceneWriter, fingerprint
 from openvoxel.scenemap.groups import Groups
 from openvoxel.voxels.model import VoxelModel
 
@@ -16,14 +24,22 @@ class CorrectionKeeper:
     def __init__(self, folder: SceneWriter, loader: Loader, *, may_drop: bool) -> None:
         self._folder, self._loader, self._may_drop = folder, loader, may_drop
         self._saved = read_corrections(folder)
+        self._carried: Carried | None = None
 
-    def check(self, model: VoxelModel, groups: Groups) -> None:
-        """Before new groups are stored."""
+    @property
+    def dropped(self) -> list[str]:
+        """What the draft notes, so that a later stage does not ask again."""
+        if self._carried is None:
+            return self._folder.manifest.dropped_corrections
+        return [*map(_fingerprint, self._carried.lost)]
+
+    def carry(self, model: VoxelModel, groups: Groups) -> list[Correction]:
+        """In the ids of new groups. Raises if one would be lost without the user's leave."""
         if not self._saved.corrections:
-            return
+            return []
         carried = Places(model).carry(self._saved.corrections, groups)
         lost = "; ".join(map(str, carried.lost))
-        if lost and not self._may_drop:
+        if not self._may_drop and not {*map(_fingerprint, carried.lost)} <= {*self.dropped}:
             raise SceneError(
                 f"the new groups lack the objects of these corrections, which would be lost: {lost}. Go back "
                 "to the earlier settings and capture, or pass --drop-corrections to go on without them."
@@ -31,16 +47,25 @@ class CorrectionKeeper:
         dropped = f" Dropped: {lost}." if lost else ""
         total = len(self._saved.corrections)
         self._loader.progress.note(f"Carried over {len(carried.kept)} of {total} corrections.{dropped}")
+        self._carried = carried
+        return carried.kept
 
-    def apply(self) -> None:
-        """Brings their ids and the top-level map up to date."""
-        folder = self._folder
+    def files(self) -> dict[str, bytes]:
+        """The corrections and the top-level map that go with the folder's newest results."""
+        folder, saved = self._folder, self._saved
         if not folder.has("group"):
-            return
-        outdated = self._saved.corrections and self._saved.groups != groups_fingerprint(folder)
-        if outdated or (folder.has("caption") and not (folder.path / SCENE_MAP).exists()):
-            contents = Contents(Stored(folder, self._loader.device), self._saved)
-            write_corrections(
-                folder, contents.corrections, contents.scene_map if folder.has("caption") else None
-            )
-            self._saved = read_corrections(folder)
+            return {}
+        stored = Stored(folder, self._loader.device)
+        if saved.groups != groups_fingerprint(folder):
+            if self._carried:
+                saved = Corrections.of(folder, self._carried.kept)
+            else:
+                saved = Corrections.of(folder, saved.corrections and self.carry(stored.model, stored.groups))
+        contents, scene_map = Contents(stored, saved), None
+        with suppress(SceneError):  # the captions are yet to be made, or to be repaired
+            scene_map = contents.saved_map or contents.scene_map
+        return correction_files(folder, saved, scene_map)
+
+
+def _fingerprint(correction: Correction) -> str:
+    return fingerprint(correction.model_dump())

@@ -16,9 +16,9 @@ from openvoxel.models.roles import TextEmbedder
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction, ups_without_cameras
 from openvoxel.retrieval.given_names import GivenNames
-from openvoxel.scene.checkpoints import FolderCheckpoints
 from openvoxel.scene.contents import Contents
-from openvoxel.scene.folder import SceneFolder, fingerprint, writing
+from openvoxel.scene.folder import SceneFolder, fingerprint
+from openvoxel.scene.label_store import LabelStore
 from openvoxel.semantics.backbone import Backbone
 from openvoxel.semantics.classes import with_rivals
 from openvoxel.semantics.cloud import Cloud
@@ -40,6 +40,7 @@ NETWORKS = ("openscene", "mosaic3d")
 @dataclass(frozen=True)
 class Labeller:
     contents: Contents
+    store: LabelStore
     settings: Settings
     models: ModelLibrary
     progress: Progress
@@ -52,10 +53,9 @@ class Labeller:
         by_groups = self.backbone == "groups"
         labels = self._group_classes.label(classes) if by_groups else self._by_geometry(classes)
         if remember:
-            with writing(self.folder.path) as folder:
-                arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
-                arrays |= {"corrections": self._corrections_digest} if by_groups else {}
-                save_value(folder.store(self._latest_name), LATEST, labels.classes, arrays)
+            arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
+            arrays |= {"corrections": self._corrections_digest} if by_groups else {}
+            save_value(self.store, LATEST, labels.classes, arrays)
         return labels.only(self.contents.kept)
 
     def points_of(self, name: str) -> np.ndarray:
@@ -70,9 +70,8 @@ class Labeller:
         return labels.points[labels.labels == 0]
 
     def latest(self) -> Labels | None:
-        store = FolderCheckpoints(self.folder.path / self._latest_name)
         with self.folder.parsing():
-            classes, arrays = load_value(store, LATEST, list[str]), store.load(LATEST)
+            classes, arrays = load_value(self.store, LATEST, list[str]), self.store.load(LATEST)
         if classes is None or arrays is None:
             return None
         if {np.shape(arrays.get(name, ())) for name in ("labels", "uncertainty")} != {
@@ -163,7 +162,15 @@ class Labeller:
         self._check_weights()
         backbone, text_embedder = self._backbone_and_texts()
         patch_embedder = cache(lambda: self.models.patch_embedder(self.settings.label.depth_model))
-        return Utto(self.cloud, backbone, text_embedder, patch_embedder, store, self.progress)
+        return Utto(
+            self.cloud,
+            backbone,
+            text_embedder,
+            patch_embedder,
+            store,
+            self.progress,
+            self.backbone in NETWORKS,
+        )
 
     def _check_weights(self) -> None:
         if (self.backbone in NETWORKS) != (self.checkpoint is not None):
@@ -172,10 +179,8 @@ class Labeller:
             )
 
     def _by_geometry(self, classes: Sequence[str]) -> Labels:
-        with writing(self.folder.path) as folder:
-            return self.utto(folder.only_store("features", self._inputs())).label(
-                classes, self.settings.label
-            )
+        with self.store.features(self._inputs()) as store:
+            return self.utto(store).label(classes, self.settings.label)
 
     def _backbone_and_texts(self) -> tuple[Backbone, TextEmbedder]:
         own = self.settings.label
@@ -200,7 +205,3 @@ class Labeller:
             own |= {"weights": file_digest(self.checkpoint).hex(), "scale": self.scale}
         model = self.backbone, self.settings.models.image_embedder
         return fingerprint(REVISION, self.folder.record("build").files, self.cloud.up.tolist(), model, own)
-
-    @property
-    def _latest_name(self) -> str:
-        return f"labels-{fingerprint(self.folder.record('build').files)}"

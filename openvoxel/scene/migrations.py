@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from openvoxel.settings import Settings
 
 UNNAMED = ("unrecognised object", "part")
 UNMEASURED_CONFIDENCE = 0.5
-FIXED_VIEW_CAP = 36
+FIXED_VIEW_CAPS = {"group.max_views": 36, "build.max_views": 300}
 
 
 def migrated_settings(values: dict[str, Any]) -> dict[str, Any]:
@@ -32,12 +33,9 @@ def migrated_settings(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def for_a_new_run(settings: Settings) -> Settings:
-    """Version 1 stored its default cap on the views, which no user chose."""
-    return (
-        settings.changed({"group.max_views": None})
-        if settings.group.max_views == FIXED_VIEW_CAP
-        else settings
-    )
+    """Version 1 stored its default caps on the views, which no user chose."""
+    unchosen = [name for name, cap in FIXED_VIEW_CAPS.items() if attrgetter(name)(settings) == cap]
+    return settings.changed(dict.fromkeys(unchosen))
 
 
 def migrated_groups(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ import hashlib
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
 
@@ -26,8 +27,6 @@ from openvoxel.scene import results, stored_views
 from openvoxel.scene.folder import (
     CACHES,
     Effort,
-    ImportedModel,
-    Manifest,
     SceneFolder,
     SceneWriter,
     fingerprint,
@@ -35,19 +34,22 @@ from openvoxel.scene.folder import (
     writing,
 )
 from openvoxel.scene.keeping import CorrectionKeeper
+from openvoxel.scene.manifest import ImportedModel, Manifest
 from openvoxel.scene.migrations import for_a_new_run
+from openvoxel.scene.replacing import check_capture, check_depth_only, is_made_from
 from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.source import Capture, imported_model
 from openvoxel.scene.stage_models import StageModels, vocabulary_of
 from openvoxel.scene.trust import unvouched_models
 from openvoxel.scenemap.vocabulary import Vocabulary
-from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile
+from openvoxel.settings import DEFAULT_PROFILE, Settings, load_profile, without_home
 from openvoxel.stages import Progress
 from openvoxel.voxels import svraster
 from openvoxel.voxels.model import VoxelModel
 
 # Raise a stage's number when a change to its code should make `run` redo it.
-REVISIONS: dict[Stage, int] = {"build": 3, "group": 6, "caption": 5}
+REVISIONS: dict[Stage, int] = {"build": 4, "group": 6, "caption": 5}
+IMPORT_REVISION = 3  # in place of build's, since an imported model's folder may be gone
 # Grouping by consensus reads these too, since it joins and parts pieces by what they are.
 NAMING_SETTINGS = (
     "caption.up",
@@ -62,7 +64,7 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
     """Everything that can be checked is checked before the folder is touched."""
     loader = Loader(choose_device(request.device), progress)
     is_new = request.capture is not None and not SceneFolder.exists(request.scene)
-    recorded = None if is_new else SceneFolder(request.scene).manifest
+    recorded = None if is_new else _last_run(SceneFolder(request.scene), request.capture)
     base = (
         recorded.settings
         if recorded and not request.profile
@@ -79,8 +81,8 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
     if recorded and not request.profile:
         unvouched = unvouched_models(SceneFolder(request.scene), request.changes.values())
         loader = replace(loader, scene=request.scene, unvouched=unvouched)
-    _check_depth_only(request, settings, recorded)
-    path = request.capture or _recorded_capture(request.scene)
+    check_depth_only(request, settings, recorded)
+    path = request.capture or _recorded_capture(recorded)
     capture = Capture.read(path, settings, progress)
     imported = _model_to_import(request, recorded)
     if imported and isinstance(capture.content, Unposed):
@@ -90,51 +92,46 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         )
 
     with writing(request.scene, capture.path) as folder:
-        before = folder.manifest
-        same_capture = before.capture == str(capture.path) or before.capture_digest == capture.digest
-        if before.stages and not same_capture and not request.force:
-            raise SceneError(
-                f"{request.scene} was made from another capture, {before.capture}. Name a new folder "
-                "with -s, or pass --force to replace it."
-            )
-        for kind in () if same_capture else CACHES:
+        if "build" in stages and not request.force:
+            check_capture(folder, capture, settings)
+        manifests = [*filter(None, (folder.published, folder.read_draft()))]
+        for kind in () if any(is_made_from(manifest, capture) for manifest in manifests) else CACHES:
             folder.discard(kind)
         plan = CaptionPlan(settings, request.servers)
         keeper = CorrectionKeeper(folder, loader, may_drop=request.drop_corrections)
         library = models or ModelLibrary(loader)
         runner = _Runner(folder, capture, imported, settings, vocabulary, plan, loader, library, keeper)
+        runner.go_on_from_the_best(manifests)
         for stage in STAGES[: STAGES.index(stages[0])]:
             runner.require(stage)
         if "caption" in request.stages and plan.concerns_servers and not all(map(runner.is_current, STAGES)):
             plan.check(progress)
         for stage in stages:
             runner.bring_up_to_date(stage)
-        folder.update(**runner.provenance())
-        keeper.apply()
+        runner.store()
+        if not folder.is_complete:
+            missing = " and ".join(
+                f"`openvoxel {stage}`" for stage in folder.published.stages if not folder.has(stage)
+            )
+            progress.note(
+                f"The new result is kept aside. The scene answers as before, until after {missing}."
+            )
 
 
 def _naming(settings: Settings) -> list[object]:
     return [attrgetter(name)(settings) for name in NAMING_SETTINGS]
 
 
-def _check_depth_only(request: Request, settings: Settings, recorded: Manifest | None) -> None:
-    if not settings.build.depth_only:
-        if recorded and recorded.stages and recorded.settings.build.depth_only and not request.force:
-            raise SceneError(
-                f"{request.scene} holds no colour. Name a new folder, or pass --force to add it."
-            )
-        return
-    if request.stages[-1] != "build" or request.svraster:
-        raise SceneError(
-            "a depth-only scene has no photos to group or caption, and takes no SVRaster model. "
-            "Use `openvoxel build --depth-only`, then `openvoxel label`."
-        )
-    if recorded and not recorded.settings.build.depth_only and SceneFolder(request.scene).holds_work():
-        raise SceneError(f"{request.scene} was made with colour. Name a new folder for the depth-only scene.")
+def _last_run(folder: SceneFolder, capture: Path | None) -> Manifest:
+    """The draft, unless the user goes back to the capture of the scene itself."""
+    draft = folder.read_draft() or folder.manifest
+    goes_back = capture and capture.resolve() == folder.manifest.capture != draft.capture
+    return folder.manifest if goes_back else draft
 
 
-def _recorded_capture(scene: Path) -> Path:
-    capture = Path(SceneFolder(scene).manifest.capture)
+def _recorded_capture(recorded: Manifest | None) -> Path:
+    assert recorded is not None
+    capture = recorded.capture
     if not capture.exists():
         raise CaptureError(
             f"the scene's capture is no longer at {capture}. Give its new place to `openvoxel run`; "
@@ -148,7 +145,7 @@ def _model_to_import(request: Request, recorded: Manifest | None) -> ImportedMod
     if request.svraster:
         return imported_model(request.svraster)
     earlier = recorded.svraster if recorded and not request.force else None
-    return imported_model(Path(earlier.path)) if earlier and Path(earlier.path).exists() else earlier
+    return imported_model(earlier.path) if earlier and earlier.path.exists() else earlier
 
 
 @dataclass(frozen=True)
@@ -163,8 +160,19 @@ class _Runner:
     models: ModelLibrary
     corrections: CorrectionKeeper
 
+    def go_on_from_the_best(self, manifests: list[Manifest]) -> None:
+        """The one with the most stages that are up to date, so that earlier settings cost no work."""
+
+        def stages_kept(manifest: Manifest) -> int:
+            self.folder.manifest = manifest
+            return len([*takewhile(self.is_current, STAGES)])
+
+        if len(manifests) > 1:
+            self.folder.manifest = max(manifests, key=stages_kept)
+
     def require(self, stage: Stage) -> None:
-        self.folder.record(stage)
+        if stage not in self.folder.published.stages:
+            self.folder.record(stage)
         if not self.is_current(stage):
             raise SceneError(
                 f"the result of `{stage}` in {self.folder.path} is damaged, or older than a change to the "
@@ -187,15 +195,27 @@ class _Runner:
         files = {"build": self._build, "group": self._group, "caption": self._caption}[stage](wanted)
         seconds = round(time.monotonic() - start, 1)
         effort = Effort(seconds=seconds, resumed=resumed, machine=describe_machine(self.loader.device))
-        self.folder.commit(stage, wanted, files, effort, **self.provenance())
-        self.corrections.apply()
+        self.folder.update(**self._provenance, dropped_corrections=self.corrections.dropped)
+        self.folder.commit(stage, wanted, files, effort)
+        self.store()
 
-    def provenance(self) -> dict[str, object]:
+    def store(self) -> None:
+        """The results replace the scene once they have come as far as it had, with its corrections."""
+        self.folder.update(**self._provenance)
+        if self.folder.is_complete:
+            self.folder.publish(self.corrections.files())
+        else:
+            self.folder.save_draft()
+
+    @cached_property
+    def _provenance(self) -> dict[str, object]:
         """The manifest's fields on what the results were made from."""
         return {
             "settings": self.settings,
-            "capture": str(self.capture.path),
+            "capture": self.capture.path,
             "capture_digest": self.capture.digest,
+            "capture_counts": self.capture.counts,
+            "photos": self.capture.distant_photos,
             "poses": self.capture.poses_folder(self.settings.capture),
             "svraster": self.imported,
             "metres_per_unit": self.capture.metres_per_unit(self.settings),
@@ -212,14 +232,14 @@ class _Runner:
     @cached_property
     def _views_json(self) -> bytes:
         poses = self.capture.poses_folder(self.settings.capture)
-        return stored_views.to_json(
-            self._views, stored_views.photo_root(self.capture.path, self.folder.path, poses)
-        )
+        root = stored_views.photo_root(self.capture.path, self.folder.path, poses)
+        return stored_views.to_json(self._views, self.capture.distant_photos or root)
 
     def _fingerprint(self, stage: Stage, plan: CaptionPlan | None = None) -> str:
         plan = plan or self.caption_plan
         own = plan.settings_read() if stage == "caption" else getattr(self.settings, stage).model_dump()
-        inputs: list[object] = [REVISIONS[stage], self.capture.digest, own]
+        revision = IMPORT_REVISION if stage == "build" and self.imported else REVISIONS[stage]
+        inputs: list[object] = [revision, self.capture.digest, own]
         inputs += [self.folder.record(earlier).files for earlier in STAGES[: STAGES.index(stage)]]
         if stage == "build":
             inputs += [hashlib.sha256(self._views_json).hexdigest()]
@@ -234,7 +254,7 @@ class _Runner:
 
     def _build(self, wanted: str) -> dict[str, bytes]:
         if self.imported:
-            model = self._import(Path(self.imported.path))
+            model = self._import(self.imported.path)
         elif isinstance(self.capture.content, Surface):
             model = voxelised(self.capture.content, self.settings.build)
             self.loader.progress.note(f"Built {len(model):,} voxels of size {model.world_sizes()[0]:.3g}.")
@@ -265,7 +285,7 @@ class _Runner:
         rasterizer, progress = self._rasterizer(), self.loader.progress
         grouper = self._stage_models(rasterizer).grouper(self.folder.checkpoints("group", wanted))
         groups, observations = group(grouper, rasterizer, self._training_views, progress)
-        self.corrections.check(rasterizer.model, groups)
+        self.corrections.carry(rasterizer.model, groups)
         return results.group_files(groups, observations)
 
     def _caption(self, wanted: str) -> dict[str, bytes]:
@@ -281,7 +301,7 @@ class _Runner:
             self.loader.progress,
             self.folder.checkpoints("caption", wanted),
         )
-        scene_map.captioned_by = self.caption_plan.authors
+        scene_map.captioned_by = without_home(self.caption_plan.authors)
         folder = stage_folder_name("caption", wanted)
         return results.caption_files(scene_map, embeddings, thumbnails, self.settings.models, folder)
 

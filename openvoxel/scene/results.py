@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -88,7 +87,8 @@ def caption_files(
 
 
 def load_views(folder: SceneFolder) -> list[View]:
-    root = stored_views.photo_root(Path(folder.manifest.capture), folder.path, folder.manifest.poses)
+    manifest = folder.manifest
+    root = manifest.photos or stored_views.photo_root(manifest.capture, folder.path, manifest.poses)
     with folder.parsing():
         return stored_views.from_json(folder.read("build", "views.json"), root)
 

@@ -29,8 +29,9 @@ from openvoxel.scene.contents import Contents, Stored
 from openvoxel.scene.corrections import Correction, corrections_stamp, read_corrections
 from openvoxel.scene.editing import Editor
 from openvoxel.scene.finder import Finder
-from openvoxel.scene.folder import SceneFolder, writing
+from openvoxel.scene.label_store import LabelStore
 from openvoxel.scene.labelling import Labeller
+from openvoxel.scene.snapshot import Snapshot
 from openvoxel.scene.trust import unvouched_models
 from openvoxel.scenemap.entries import SceneMap, SceneObject
 from openvoxel.semantics.classes import checked_classes, checked_name
@@ -44,7 +45,10 @@ VIEW_SIZE = 1024
 
 
 class Scene:
-    """Each part of the folder, and each model, is loaded when it is first needed and then kept."""
+    """Each part of the folder, and each model, is loaded when it is first needed and then kept.
+
+    It goes on answering from the results that it was opened with, if a run replaces them.
+    """
 
     def __init__(
         self,
@@ -55,21 +59,36 @@ class Scene:
         models: ModelLibrary | None = None,
         changes: Mapping[str, Any] | None = None,
         chat_url: str | None = None,
+        draft: bool = False,
     ) -> None:
-        """``changes`` are to the settings of queries and labels, and are not stored."""
-        self._servers = Servers(chat_url)
-        self._folder = SceneFolder(Path(path).absolute())
-        self._stored = Stored(self._folder, choose_device(device))
-        self._contents: tuple[tuple[int, ...], Contents] | None = None
-        self._last_finder: Finder | None = None
-        self._progress = progress or Progress()
-        unvouched = unvouched_models(self._folder, (changes or {}).values())
-        self._models = models or ModelLibrary(
-            Loader(self._stored.device, self._progress, self.path, unvouched)
-        )
-        self.settings = self._folder.manifest.settings.changed(changes or {})
-        if fixed := [name for name in changes or () if not name.startswith(CHANGEABLE)]:
+        """``changes`` are to the settings of queries and labels, and are not stored.
+
+        ``draft`` opens the unfinished replacement, if there is one.
+        """
+        self._servers, self._progress = Servers(chat_url), progress or Progress()
+        self._changes, self._given_models, self._draft = changes or {}, models, draft
+        self._open(Path(path).absolute(), choose_device(device))
+        if fixed := [name for name in self._changes if not name.startswith(CHANGEABLE)]:
             raise SetupError(f"{fixed[0]} has no effect on a query or on labels. Give it to `openvoxel run`.")
+
+    def _open(self, path: Path, device: torch.device) -> None:
+        folder = Snapshot(path, draft=self._draft)
+        stamp, corrections = corrections_stamp(folder), read_corrections(folder)
+        self.settings = folder.manifest.settings.changed(self._changes)
+        self._folder, self._stored = folder, Stored(folder, device)
+        self._stamp, self._contents = stamp, Contents(self._stored, corrections)
+        self._last_finder: Finder | None = None
+        unvouched = unvouched_models(folder, self._changes.values())
+        self._models = self._given_models or ModelLibrary(Loader(device, self._progress, path, unvouched))
+
+    @property
+    def outdated(self) -> bool:
+        """A run has replaced the results since they were opened."""
+        return self._folder.is_outdated()
+
+    def reload(self) -> None:
+        """Opens what the folder holds now. The ids may then be other ones."""
+        self._open(self.path, self._stored.device)
 
     @property
     def path(self) -> Path:
@@ -91,10 +110,13 @@ class Scene:
     @property
     def contents(self) -> Contents:
         """With the corrections as they stand now, whichever program made them."""
-        stamp = corrections_stamp(self._folder)
-        if self._contents is None or self._contents[0] != stamp:
-            self._contents = stamp, Contents(self._stored, read_corrections(self._folder))
-        return self._contents[1]
+        if (stamp := corrections_stamp(self._folder)) != self._stamp:
+            corrections = read_corrections(self._folder)
+            # After the reading, since a run replaces the manifest before the corrections.
+            if not self.outdated:
+                self._contents = Contents(self._stored, corrections)
+            self._stamp = stamp
+        return self._contents
 
     @property
     def views(self) -> list[str]:
@@ -212,6 +234,11 @@ class Scene:
         with self._editing() as editor:
             return editor.undo()
 
+    def redo(self) -> Correction:
+        """Makes the correction again that was undone last, unless another was made since."""
+        with self._editing() as editor:
+            return editor.redo()
+
     def label(
         self,
         classes: str | Sequence[str],
@@ -247,6 +274,7 @@ class Scene:
         weights = None if checkpoint is None else Path(checkpoint)
         return Labeller(
             self.contents,
+            LabelStore(self._folder, self._progress),
             self.settings,
             self._models,
             self._progress,
@@ -300,8 +328,9 @@ class Scene:
     @contextmanager
     def _editing(self) -> Iterator[Editor]:
         self._folder.record("caption")
-        with writing(self.path) as folder:
-            if folder.manifest.stages != self._folder.manifest.stages:
-                raise SceneError(f"{self.path} has been made anew, and its ids with it. Open it again.")
+        with self._folder.writing() as folder:
             yield Editor(folder, self.contents)
-        self._contents = None
+            self._stamp, self._contents = (
+                corrections_stamp(folder),
+                Contents(self._stored, read_corrections(folder)),
+            )

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import shutil
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +22,17 @@ from openvoxel.capture.sharpness import extract_sharp_frames, sharp_photos
 from openvoxel.capture.surfaces import Surface, is_surface, read_surface
 from openvoxel.capture.views import View
 from openvoxel.errors import CaptureError
+from openvoxel.reconstruct.depth_source import has_sensor_depth
 from openvoxel.scene import stored_views
-from openvoxel.scene.folder import ImportedModel, SceneWriter, fingerprint
+from openvoxel.scene.folder import SceneWriter, fingerprint
+from openvoxel.scene.locations import is_revealing
+from openvoxel.scene.manifest import ImportedModel
 from openvoxel.settings import CaptureSettings, Settings
 from openvoxel.stages import Progress
 from openvoxel.voxels.svraster import model_files
 
 # Raise it when a change to the code should make `run` find poses again.
-POSES_REVISION = 1
+POSES_REVISION = 2
 # Any other comes from a transforms.json whose world was rescaled.
 SENSOR_UNITS = {MILLIMETRE, REPLICA_UNIT, TUM_UNIT}
 
@@ -54,6 +59,7 @@ class Capture:
                 digest.update(
                     file.relative_to(path).as_posix().encode(errors="surrogateescape") + file_digest(file)
                 )
+            digest.update(b"".join(map(file_digest, content.masks.values())))
         else:
             digest.update(stored_views.to_json(content, stored_views.capture_folder(path)))
             for view in content:
@@ -62,13 +68,49 @@ class Capture:
         return cls(path, content, digest.hexdigest())
 
     def metres_per_unit(self, settings: Settings) -> float | None:
-        """Known from glTF's definition, or where depth in its layout's own unit agrees with the poses."""
+        """Known from glTF's definition, or from a sensor's depth in its layout's own unit."""
         if isinstance(self.content, Surface):
             return 1.0 if self.path.suffix.lower() == ".glb" else None
         if isinstance(self.content, Unposed) or settings.build.depth_unit:
             return None
         units = {view.depth_unit for view in self.content if view.depth_path}
-        return 1.0 if units and units <= SENSOR_UNITS else None
+        return 1.0 if units and units <= SENSOR_UNITS and self._has_sensor_depth else None
+
+    @cached_property
+    def _has_sensor_depth(self) -> bool:
+        return isinstance(self.content, list) and has_sensor_depth(
+            [v for v in self.content if not v.held_out]
+        )
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """How much it holds of each kind of input."""
+        content = self.content
+        if isinstance(content, Surface):
+            return {"points": len(content.points)}
+        if isinstance(content, Unposed):
+            if content.video:
+                return {"bytes of video": content.video.stat().st_size}
+            return {"photos": len(content.files), "masks": len(content.masks)}
+        return {
+            "photos": sum(has_content(view.photo_path) for view in content),
+            "poses": len(content),
+            "depth maps": sum(view.depth_path is not None for view in content),
+            "masks": sum(view.mask_path is not None for view in content),
+        }
+
+    @cached_property
+    def distant_photos(self) -> Path | None:
+        """The photos' own folder, if their paths from the capture would give a private one away."""
+        views = self.content if isinstance(self.content, list) else []
+        files = [file for view in views for file in (view.photo_path, view.mask_path) if file]
+        folders, root = (
+            {Path(os.path.normpath(file.parent)) for file in files},
+            stored_views.capture_folder(self.path),
+        )
+        if any(not folder.is_relative_to(root) and is_revealing(folder, root) for folder in folders):
+            return Path(os.path.commonpath(folders))
+        return None
 
     def poses_folder(self, settings: CaptureSettings) -> str | None:
         """Where in the scene the poses that we find are kept."""
@@ -112,15 +154,17 @@ def _find_poses(content: Unposed, kept: Path, settings: CaptureSettings, progres
     if content.video:
         photos = extract_sharp_frames(content.video, kept, settings.max_photos, progress)
     else:
-        photos = sharp_photos(content.files, settings.max_photos, progress)
+        photos = sharp_photos(content.files, settings.max_photos, progress, content.masks)
     with tempfile.TemporaryDirectory(dir=kept) as workspace:
-        return place(photos, settings.holdout, Path(workspace), progress)
+        return place(photos, settings.holdout, Path(workspace), progress, content.masks)
 
 
 def _besides_its_camera(view: View) -> bytes:
     parts = [file_digest(view.photo_path), b"" if view.landmarks is None else view.landmarks.tobytes()]
     if view.depth_path:
         parts += [file_digest(view.depth_path), repr(view.depth_unit).encode()]
+    if view.mask_path:
+        parts += [file_digest(view.mask_path)]
     if view.depth_camera:
         parts += [stored_views.StoredCamera.of(view.depth_camera).model_dump_json().encode()]
     return b"".join(parts)
@@ -128,4 +172,4 @@ def _besides_its_camera(view: View) -> bytes:
 
 def imported_model(path: Path) -> ImportedModel:
     digest = hashlib.sha256(b"".join(map(file_digest, model_files(path))))
-    return ImportedModel(path=str(path.resolve()), digest=digest.hexdigest())
+    return ImportedModel(path=path.resolve(), digest=digest.hexdigest())

@@ -38,6 +38,7 @@ class _StoredView(StoredCamera):
     photo: str  # relative to `photo_root`
     held_out: bool
     upright: bool = False
+    mask: str | None = None
 
 
 _VIEWS = TypeAdapter(list[_StoredView])
@@ -47,14 +48,19 @@ def to_json(views: Sequence[View], root: Path) -> bytes:
     stored = [
         _StoredView(
             name=view.name,
-            photo=Path(os.path.relpath(view.photo_path, root)).as_posix(),
+            photo=_relative(view.photo_path, root),
             held_out=view.held_out,
             upright=view.upright,
+            mask=view.mask_path and _relative(view.mask_path, root),
             **dict(StoredCamera.of(view.camera)),
         )
         for view in views
     ]
     return _VIEWS.dump_json(stored, exclude_defaults=True)
+
+
+def _relative(path: Path, root: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix()
 
 
 def from_json(content: bytes, root: Path) -> list[View]:
@@ -65,6 +71,7 @@ def from_json(content: bytes, root: Path) -> list[View]:
             root / stored.photo,
             held_out=stored.held_out,
             upright=stored.upright,
+            mask_path=root / stored.mask if stored.mask else None,
         )
         for stored in _VIEWS.validate_json(content)
     ]

@@ -13,6 +13,8 @@ from openvoxel.settings import ModelSettings, Settings, load_profile, profile_na
 def unvouched_models(folder: SceneFolder, given: Iterable[object]) -> set[str]:
     """Those that it names, and that neither a built-in profile nor the ``given`` settings' values do."""
     names = model_names(folder.manifest.settings)
+    if draft := folder.read_draft():
+        names |= model_names(draft.settings)
     with suppress(SceneError):
         names |= set(dict(folder.read_json("caption", "models.json", ModelSettings)).values())
     return names.difference(map(str, given), *(model_names(load_profile(name)) for name in profile_names()))

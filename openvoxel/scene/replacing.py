@@ -1,0 +1,57 @@
+"""Refuses a run that would put something lesser, or something else, in a scene's place."""
+
+from __future__ import annotations
+
+from openvoxel.errors import SceneError
+from openvoxel.scene import results
+from openvoxel.scene.folder import SceneFolder
+from openvoxel.scene.manifest import Manifest
+from openvoxel.scene.request import Request
+from openvoxel.scene.source import Capture
+from openvoxel.settings import Settings
+
+MAX_LOSS = 0.25  # the share of any kind of input that a capture may lose without --force
+
+
+def is_made_from(manifest: Manifest, capture: Capture) -> bool:
+    return manifest.capture == capture.path or manifest.capture_digest == capture.digest
+
+
+def check_capture(folder: SceneFolder, capture: Capture, settings: Settings) -> None:
+    before, draft = folder.manifest, folder.read_draft()
+    if not before.stages or capture.digest in (before.capture_digest, draft and draft.capture_digest):
+        return
+    if not is_made_from(before, capture):
+        raise SceneError(
+            f"{folder.path} was made from another capture, {before.capture}. Name a new folder "
+            "with -s, or pass --force to replace it."
+        )
+    wanted = {"depth maps": settings.capture.use_depth, "masks": settings.capture.use_masks}
+    for kind, count in (before.capture_counts or _counts_of_version_1(folder)).items():
+        if wanted.get(kind, True) and (left := capture.counts.get(kind, 0)) < (1 - MAX_LOSS) * count:
+            raise SceneError(
+                f"{capture.path} has {left:,} {kind}, and {folder.path} was made from {count:,}. Restore "
+                "them or let the copy finish, or pass --force to replace the scene."
+            )
+
+
+def _counts_of_version_1(folder: SceneFolder) -> dict[str, int]:
+    """It stored none. Only a sensor's depth gave a scene with views a scale."""
+    views = 0 if folder.manifest.poses else sum(not view.held_out for view in results.load_views(folder))
+    return {"poses": views, "depth maps": views if folder.manifest.metres_per_unit else 0}
+
+
+def check_depth_only(request: Request, settings: Settings, recorded: Manifest | None) -> None:
+    if not settings.build.depth_only:
+        if recorded and recorded.stages and recorded.settings.build.depth_only and not request.force:
+            raise SceneError(
+                f"{request.scene} holds no colour. Name a new folder, or pass --force to add it."
+            )
+        return
+    if request.stages[-1] != "build" or request.svraster:
+        raise SceneError(
+            "a depth-only scene has no photos to group or caption, and takes no SVRaster model. "
+            "Use `openvoxel build --depth-only`, then `openvoxel label`."
+        )
+    if recorded and not recorded.settings.build.depth_only and SceneFolder(request.scene).holds_work():
+        raise SceneError(f"{request.scene} was made with colour. Name a new folder for the depth-only scene.")
