@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from doubles import Models
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from plyfile import PlyData
@@ -16,6 +17,8 @@ from plyfile import PlyData
 import openvoxel
 from openvoxel.errors import SetupError
 from openvoxel.export.palette import id_colours
+from openvoxel.scene import pipeline
+from openvoxel.stages import Progress
 from openvoxel.viewer.points import Points
 from openvoxel.viewer.viewer import Viewer
 
@@ -149,6 +152,30 @@ def test_search_from_where_the_user_looks_and_the_list(user, scene, id_of):
     page.get_by_role("button", name=f"number {ids[0]} prize").click()
     page.get_by_role("tab", name="Chosen").click()
     user.has_chosen(ids[0])
+
+
+def test_buttons_stay_put_act_on_the_ids_shown_and_follow_a_rebuild(user, scene, id_of):
+    page, mug, ball = user.page, id_of["blue mug"], id_of["basketball"]
+    place = page.get_by_role("button", name="Clear").bounding_box()
+    user.type("Ids", str(mug))
+    expect(page.locator(".caption")).to_be_visible()
+    assert page.get_by_role("button", name="Clear").bounding_box() == place
+    page.locator("form", has_text="Ids").get_by_role("textbox").fill(str(ball))
+    for button, said in (("Remove", "remove"), ("Undo", "Undone: remove"), ("Redo", "Redone: remove")):
+        user.press(button)
+        expect(page.get_by_text(f"{said} {ball} (")).to_be_visible()
+        assert page.get_by_role("button", name="Clear").bounding_box() == place
+    assert [correction.ids for correction in scene.corrections] == [[ball]]
+
+    user.type("Ids", str(mug))
+    expect(page.locator(".caption")).to_be_visible()
+    pipeline.run(
+        pipeline.Request(scene.path, ["caption"], changes={"caption.views": 1}), Progress(), Models()
+    )
+    user.viewer.follow()
+    user.has_chosen()
+    user.press("Undo")
+    expect(page.get_by_text(f"Undone: remove {ball} (")).to_be_visible()
 
 
 @pytest.mark.parametrize(

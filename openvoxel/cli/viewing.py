@@ -43,6 +43,6 @@ def view(
         with suppress(KeyboardInterrupt):
             while True:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
-                viewer.follow_corrections()
+                viewer.follow()
     finally:
         viewer.stop()

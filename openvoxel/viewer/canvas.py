@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 
-import cv2
 import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
@@ -129,14 +127,3 @@ class Canvas:
             return np.mean([entry.box.min, entry.box.max], axis=0) + _EDGES * entry.box.size
         axes = np.array([box.along, np.cross(self._framing.up, box.along), self._framing.up])
         return box.center + (_EDGES * box.size) @ axes
-
-
-def through_pinhole(camera: Camera, photo: np.ndarray) -> tuple[Camera, np.ndarray]:
-    """The browser's camera has no lens."""
-    pinhole = replace(camera, lens=None)
-    if camera.lens is None:
-        return pinhole, photo
-    places = np.nan_to_num(camera.project(pinhole.position + pinhole.rays())[0] - 0.5, nan=-2).astype(
-        np.float32
-    )
-    return pinhole, cv2.remap(photo, places[..., 0], places[..., 1], cv2.INTER_LINEAR)

@@ -19,23 +19,32 @@ from openvoxel.viewer.visit import DOWNLOADS, Visit
 NO_PHOTO = "None: the whole scene"
 CARDS = 12
 HINT = "Click an object. Shift-click adds more."
+# These act on the choice, which is what the Ids box shows when they are pressed.
+ON_THE_CHOICE = ("Rename", "Merge", "Split", "Remove", "Hide", "Download")
+WORKING = "Working\u2026"
 Action = Callable[[], object]
 
 
 class Panel:
-    def __init__(self, client: viser.ClientHandle, visit: Visit, run: Callable[[Action], None]) -> None:
-        """``run`` carries out an action with the scene to itself, and then refreshes every panel."""
+    def __init__(
+        self, client: viser.ClientHandle, visit: Visit, run: Callable[[Panel, Action], None]
+    ) -> None:
+        """``run`` carries out an action with the scene to itself, and then refreshes every panel.
+
+        What changes its height comes last, so that no button moves from under a double click.
+        """
         self._client, self._gui, self.visit, self._run = client, client.gui, visit, run
         self._has_objects = visit.contents.folder.has("caption")
         self._listed: dict[int, viser.GuiButtonHandle] = {}
         if self._has_objects:
             self._form("Search", "Find", self._search)
-        self._status = self._gui.add_html("")
+        self._status = self._gui.add_html(_status(""))
         self._add_viewing()
         if self._has_objects:
             self._add_objects()
         else:
             self._add_download()
+        self._legend = self._gui.add_html("")
         self.refresh()
 
     def refresh(self) -> None:
@@ -56,7 +65,6 @@ class Panel:
             "Show", [mode for mode in MODES if self._has_objects or mode != OBJECTS]
         )
         self._on_change(self._mode, visit.colour_by)
-        self._legend = gui.add_html("")
         has_photos = not visit.scene.settings.build.depth_only
         self._photo = gui.add_dropdown("Photo", [NO_PHOTO, *visit.scene.views], visible=has_photos)
         self._on_change(self._photo, lambda name: visit.visit_photo(None if name == NO_PHOTO else name))
@@ -65,17 +73,22 @@ class Panel:
         visit, gui, scene = self.visit, self._gui, self.visit.scene
         tabs = gui.add_tab_group()
         with tabs.add_tab("Chosen"):
-            self._cards = gui.add_html("")
             self._ids = self._form("Ids", "Choose", lambda text: self._go_to(ids_in(text)))
             self._form(
-                "New name", "Rename", lambda name: self._say(scene.rename(visit.the_one_chosen(), name))
+                "New name",
+                "Rename",
+                lambda name: self._say(scene.rename(visit.the_one_chosen(), name)),
             )
             self._buttons(
                 "Correct",
                 Merge=lambda: self._say(scene.merge(visit.chosen)),
                 Split=lambda: self._say(scene.split(visit.the_one_chosen())),
                 Remove=lambda: self._say(scene.remove(visit.chosen)),
+            )
+            self._buttons(
+                "History",
                 Undo=lambda: self._say(f"Undone: {scene.undo()}"),
+                Redo=lambda: self._say(f"Redone: {scene.redo()}"),
             )
             self._buttons(
                 "On this page",
@@ -84,6 +97,7 @@ class Panel:
                 Clear=lambda: visit.choose([]),
             )
             self._add_download()
+            self._cards = gui.add_html("")
         with tabs.add_tab("All objects"):
             self._filter = gui.add_text("Filter", "")
             self._filter.on_update(self._handler(lambda: None))
@@ -99,7 +113,7 @@ class Panel:
                 self._client.send_file_download(path.name, content, save_immediately=True)
 
         hint = "What is chosen or, if nothing is, all that shows."
-        self._gui.add_button("Download", hint=hint).on_click(self._handler(download))
+        self._gui.add_button("Download", hint=hint).on_click(self._handler(download, "Download"))
 
     def _search(self, text: str) -> None:
         answer = self.visit.search(text)
@@ -148,12 +162,12 @@ class Panel:
         with self._gui.add_form(None) as form:
             text, button = self._gui.add_text(label, ""), self._gui.add_button(verb)
         button.on_click(lambda _: form.submit())
-        form.on_submit(self._handler(lambda: act(text.value)))
+        form.on_submit(self._handler(lambda: act(text.value), verb))
         return text
 
     def _buttons(self, label: str, **actions: Action) -> None:
         group = self._gui.add_button_group(label, list(actions))
-        group.on_click(lambda event: self._handler(actions[group.value])(event))
+        group.on_click(lambda event: self._handler(actions[group.value], group.value)(event))
 
     def _on_change(self, dropdown: viser.GuiDropdownHandle[Any], act: Callable[[str], object]) -> None:
         # Without a client, the change is our own.
@@ -161,25 +175,34 @@ class Panel:
             lambda event: self._handler(partial(act, dropdown.value))(event) if event.client else None
         )
 
-    def _handler(self, action: Action) -> Callable[[object], None]:
-        def told() -> None:
-            self._say("Working\u2026")
+    def _handler(self, action: Action, button: str = "") -> Callable[[object], None]:
+        reads_ids = self._has_objects and button in ON_THE_CHOICE
+
+        def told(shown: str | None) -> None:
+            self._say(WORKING)
             try:
+                if shown is not None and (ids := ids_in(shown)) != self.visit.chosen:
+                    self.visit.choose(ids)
                 action()
             except OpenVoxelError as error:
                 self._say(f"Error: {error}")
-            if self._status.content == _block("Working\u2026"):
+            if self._status.content == _status(WORKING):
                 self._say("")
 
-        return lambda _: self._run(told)
+        # The box is read now: an action that is still running may change it.
+        return lambda _: self._run(self, partial(told, self._ids.value if reads_ids else None))
 
     def _say(self, message: object) -> None:
-        self._status.content = _block(escape(str(message)))
+        self._status.content = _status(str(message))
 
 
 def _fill(control: Any, value: str) -> None:
     if control.value != value:
         control.value = value
+
+
+def _status(text: str) -> str:
+    return _block(f'<div style="height: 4.2em; line-height: 1.4; overflow-y: auto">{escape(text)}</div>')
 
 
 def _block(html: str) -> str:

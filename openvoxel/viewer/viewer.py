@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import threading
+from contextlib import suppress
 
 import viser
 
+from openvoxel.errors import SceneError
 from openvoxel.scene.scene import Scene
 from openvoxel.viewer.canvas import PHOTO_DISTANCE, Canvas
 from openvoxel.viewer.framing import FIELD_OF_VIEW, Framing
@@ -19,9 +22,8 @@ PANEL_WIDTH = 380
 
 class Viewer:
     def __init__(self, scene: Scene, host: str, port: int, max_points: int) -> None:
-        self._scene, self._max_points = scene, max_points
-        self._points = Points.of(scene, max_points)
-        self._framing = Framing.of(scene.contents.rasterizer, scene.contents.stored.cameras, scene.up)
+        self._max_points = max_points
+        self._show(scene)
         self._panels: dict[int, Panel] = {}
         self._lock = threading.RLock()  # viser calls from many threads, and a Scene is for one
         self._server = server = PrivateServer(host, port, scene.path.resolve().name)
@@ -38,7 +40,32 @@ class Viewer:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._server.get_host(), self._server.get_host())
         return f"http://{f'[{host}]' if ':' in host else host}:{self._server.get_port()}"
 
-    def follow_corrections(self) -> None:
+    def follow(self) -> None:
+        """Shows what other programs have made of the scene since."""
+        with self._lock:
+            if self._scene.outdated:
+                # Until there is a scene to open again, the earlier one stays.
+                with suppress(SceneError):
+                    self._reload()
+            self._follow_corrections()
+
+    def _show(self, scene: Scene) -> None:
+        points = Points.of(scene, self._max_points)
+        self._framing = Framing.of(scene.contents.rasterizer, scene.contents.stored.cameras, scene.up)
+        self._scene, self._points = scene, points
+
+    def _reload(self) -> None:
+        """Each page starts anew, since its ids mean other objects now."""
+        scene = copy.copy(self._scene)
+        scene.reload()
+        self._show(scene)
+        for client in self._server.get_clients().values():
+            client.gui.reset()
+            client.scene.reset()
+            client.scene.remove_click_callback()
+            self._greet(client)
+
+    def _follow_corrections(self) -> None:
         """Shows those that were made since, here or by another program."""
         with self._lock:
             if self._scene.contents is not self._points.contents:
@@ -59,10 +86,12 @@ class Viewer:
         with self._lock:
             self._panels.pop(client.client_id, None)
 
-    def _run(self, action: Action) -> None:
+    def _run(self, sender: Panel, action: Action) -> None:
         with self._lock:
-            self.follow_corrections()
+            if sender not in self._panels.values():  # it was pressed before a reload
+                return
+            self._follow_corrections()
             action()
-            self.follow_corrections()
+            self._follow_corrections()
             for panel in self._panels.values():
                 panel.refresh()

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from openvoxel.errors import QueryError
-from openvoxel.export.drawing import numbered, overlay
+from openvoxel.export.drawing import numbered, overlay, through_pinhole
 from openvoxel.export.outputs import Outputs
 from openvoxel.export.selection import Selection
 from openvoxel.geometry.box import Box
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scene.answers import Answer
 from openvoxel.stages import Progress
-from openvoxel.viewer.canvas import Canvas, through_pinhole
+from openvoxel.viewer.canvas import Canvas
 from openvoxel.viewer.framing import Framing, along_ray
 from openvoxel.viewer.points import COLOUR, Points
 
