@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import json
 import re
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from openvoxel.errors import SetupError
 HEADINGS = frozenset(("category", "categories", "class", "classes", "label", "labels", "name", "names"))
 _COMMENT = re.compile(r"(^|\s)#(\s.*|$)|^\s*#.*")
 _BULLET = re.compile(r"[-*\u2022]\s+|\d+(\s*[.):,;]\s*|\s+)(?=\D)")
+_NUMBER = re.compile(r"-?[\d.]+")
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -32,14 +34,12 @@ def read_text(file: Traversable) -> str:
 
 def read_names(path: Path) -> list[str]:
     """One a line, all on one line, or a table's column. Comments, numbering and a heading are left out."""
-    lines = [_COMMENT.sub("", line).strip().strip(",;") for line in read_text(path).splitlines()]
-    lines = [line for line in lines if line.strip(",;\t ")]
-    if len(lines) == 1:
-        return _cells(lines[0], path)
+    text = "\n".join(_COMMENT.sub("", line) for line in read_text(path).splitlines())
+    names = [name for line in text.splitlines() if (name := line.strip().strip(',;"').strip())]
+    if len(names) == 1:
+        return [cell for row in _rows(text, path) for cell in row if cell]
     if path.suffix.lower() in (".csv", ".tsv"):
-        names = _column_of_names([_cells(line, path) for line in lines], path)
-    else:
-        names = [line.strip('"') for line in lines]
+        return _column_of_names(_rows(text, path), path)
     if names and names[0].casefold().rstrip(":") in HEADINGS:
         del names[0]
     # Only if all have one: "3 seater sofa" is a name.
@@ -48,22 +48,27 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
-def _cells(line: str, path: Path) -> list[str]:
+def _rows(text: str, path: Path) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=text.count), skipinitialspace=True)
     try:
-        [row] = csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in rows]
     except csv.Error as error:
         raise SetupError(f"{path} is not a list ({error}). Write one name on each line.") from error
-    return [cell.strip() for cell in row if cell.strip()]
 
 
 def _column_of_names(rows: list[list[str]], path: Path) -> list[str]:
-    words = [[cell for cell in row if not cell.isdecimal()] for row in rows]
-    if words and len(words[0]) > 1 and all(len(row) == 1 for row in words[1:]):
-        del words[0]  # the headings of the names and of their numbers
+    """The first with a heading such as "class name" and words under it, or else the only one with words."""
+    for number, row in enumerate(rows):
+        for column, cell in enumerate(row):
+            if set(re.split(r"[ _]", cell.casefold())) <= HEADINGS:
+                names = [below[column] for below in rows[number + 1 :] if any(below[column : column + 1])]
+                if not all(map(_NUMBER.fullmatch, names)):
+                    return names
+    words = [[cell for cell in row if cell and not _NUMBER.fullmatch(cell)] for row in rows]
     if wide := [row for row in words if len(row) > 1]:
         raise SetupError(
-            f"{path} has the row {', '.join(wide[0])[:80]!r}, with more than one name. Keep one column of "
-            "names, and put quotes around a name with a comma."
+            f"{path} has the row {', '.join(wide[0])[:80]!r}, with more than one name. Head their column "
+            "`name`, and put quotes around a name with a comma."
         )
     return [name for row in words for name in row]
 

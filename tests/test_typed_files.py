@@ -25,6 +25,8 @@ def written(path, text):
         ("a.txt", "Classes:\n- wall\n- floor\n- coffee table\n"),
         ("a.txt", "wall\nfloor\ncoffee table\n".encode("utf-16")),
         ("a.CSV", '\ufeffid;class name\n1;wall\n;\n2;floor\n3;"coffee table"\n'),
+        ("a.csv", "My rooms\n\nlabel,name,colour\n0,wall,white\n1,floor,\n2,coffee table,red\n"),
+        ("a.csv", "0,wall\n1,floor\n2,coffee table\n"),
         ("rooms, old/a.names", "wall\nfloor\ncoffee table"),
     ],
 )
