@@ -23,6 +23,8 @@ MAX_CELLS = 4000**2
 LEVEL = 0.95  # the cosine between a level surface's normal and up
 # Of the largest level surface, which may be a ceiling or a table. Less, lower down, is a reflection.
 LEAST_SHARE = 0.15
+# Of the points in the band, the nearest, in each round of the fit: a ramp's foot must not tilt the plane.
+FITTED_SHARES = (1, 1, 1, *[0.7] * 10)
 CHECK_SCALE = (
     "Check --metres-per-unit, and that the scan shows the floor; --set label.up=X,Y,Z says what is up."
 )
@@ -108,8 +110,9 @@ def _levelled(level: np.ndarray, cloud: Cloud, metres_per_unit: float) -> np.nda
         raise SceneError(f"the scene has no level surface of {LEAST_FLOOR} square metres. {CHECK_SCALE}")
     lowest = heights[np.argmax(within >= least)]
     up, height = cloud.up, heights[np.where(heights < lowest + 2 * FLOOR_BAND, within, 0).argmax()]
-    for _ in range(3):
-        floor = level[np.abs(level @ up - height) <= FLOOR_BAND]
+    for share in FITTED_SHARES:
+        off = np.abs(level @ up - height)
+        floor = level[off <= np.quantile(off[off <= FLOOR_BAND], share)]
         normal = np.linalg.eigh(np.cov(floor.T))[1][:, 0]
         up = normal * np.sign(normal @ up) if abs(normal @ cloud.up) > LEVEL else up
         height = floor.mean(axis=0) @ up
