@@ -33,10 +33,10 @@ class CorrectionKeeper:
             return self._folder.manifest.dropped_corrections
         return [*map(_fingerprint, self._carried.lost)]
 
-    def carry(self, model: VoxelModel, groups: Groups) -> list[Correction]:
-        """In the ids of new groups. Raises if one would be lost without the user's leave."""
+    def carry(self, model: VoxelModel, groups: Groups) -> None:
+        """To new groups. Raises if one would be lost without the user's leave."""
         if not self._saved.corrections:
-            return []
+            return
         carried = Places(model).carry(self._saved.corrections, groups)
         lost = "; ".join(map(str, carried.lost))
         if not self._may_drop and not {*map(_fingerprint, carried.lost)} <= {*self.dropped}:
@@ -48,7 +48,6 @@ class CorrectionKeeper:
         total = len(self._saved.corrections)
         self._loader.progress.note(f"Carried over {len(carried.kept)} of {total} corrections.{dropped}")
         self._carried = carried
-        return carried.kept
 
     def files(self) -> dict[str, bytes]:
         """The corrections and the top-level map that go with the folder's newest results."""
@@ -57,10 +56,9 @@ class CorrectionKeeper:
             return {}
         stored = Stored(folder, self._loader.device)
         if saved.groups != groups_fingerprint(folder):
-            if self._carried:
-                saved = Corrections.of(folder, self._carried.kept)
-            else:
-                saved = Corrections.of(folder, saved.corrections and self.carry(stored.model, stored.groups))
+            if saved.corrections and self._carried is None:
+                self.carry(stored.model, stored.groups)
+            saved = Corrections.of(folder, self._carried.kept if self._carried else [])
         contents, scene_map = Contents(stored, saved), None
         with suppress(SceneError):  # the captions are yet to be made, or to be repaired
             scene_map = contents.saved_map or contents.scene_map

@@ -30,8 +30,8 @@ def check_capture(folder: SceneFolder, capture: Capture, settings: Settings) -> 
     for kind, count in (before.capture_counts or _counts_of_version_1(folder)).items():
         if wanted.get(kind, True) and (left := capture.counts.get(kind, 0)) < (1 - MAX_LOSS) * count:
             raise SceneError(
-                f"{capture.path} has {left:,} {kind}, and {folder.path} was made from {count:,}. Restore "
-                "them or let the copy finish, or pass --force to replace the scene."
+                f"{capture.path} has {left:,} usable {kind}, and {folder.path} was made from {count:,}. "
+                "Restore them or let the copy finish, or pass --force to replace the scene."
             )
 
 

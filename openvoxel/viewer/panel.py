@@ -75,9 +75,7 @@ class Panel:
         with tabs.add_tab("Chosen"):
             self._ids = self._form("Ids", "Choose", lambda text: self._go_to(ids_in(text)))
             self._form(
-                "New name",
-                "Rename",
-                lambda name: self._say(scene.rename(visit.the_one_chosen(), name)),
+                "New name", "Rename", lambda name: self._say(scene.rename(visit.the_one_chosen(), name))
             )
             self._buttons(
                 "Correct",
