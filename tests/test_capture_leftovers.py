@@ -67,6 +67,12 @@ def test_depth_is_named_and_is_no_photo(tmp_path, depth):
     assert len(notes.heard) == 1 and f": images/{depth.removesuffix('a.png')}." in notes.heard[0]
 
 
+def test_folders_of_masks_are_told_from_those_of_photos(tmp_path):
+    for folder in ("damask", "masked", "sky_masks"):
+        save(tmp_path / f"images/{folder}/a.png", BLANK)
+    assert [path.parent.name for path in read(tmp_path).files] == ["damask", "masked"]
+
+
 def test_depth_that_no_frame_names_is_named_unless_it_is_unwanted_or_a_scenes(tmp_path):
     save(write(tmp_path) / "depths/a.png", DEPTH)
     read(tmp_path, notes := Notes())

@@ -30,7 +30,9 @@ READERS = (
     llff.read,
 )
 # Masks, depth, reduced copies, and the frames that a scene in the same folder keeps.
-NO_PHOTOS_HERE = re.compile(r"mask|depth|^confidence|^images_\d|^poses-", re.IGNORECASE)
+NO_PHOTOS_HERE = re.compile(
+    r"(?<![a-z])(masks?|depths?|depthmaps?|confidence)(?![a-z])|^images_\d|^poses-", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
