@@ -12,15 +12,16 @@ from textured import TABLETOP, around, photo, save, write_transforms
 
 from openvoxel.capture.layouts import read_capture
 from openvoxel.errors import CaptureError
+from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.lens import Lens
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.fitting.adaptation import adapted
 from openvoxel.reconstruct.fitting.filling import filled
-from openvoxel.reconstruct.fitting.schedule import ROUNDS
+from openvoxel.reconstruct.fitting.schedule import ROUNDS, Budget
 from openvoxel.reconstruct.fitting.stage import TASK
 from openvoxel.reconstruct.stage import build
-from openvoxel.settings import Settings
+from openvoxel.settings import FitSettings, Settings
 from openvoxel.stages import MemoryCheckpoints, Progress
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import grid_points, paths_from_cells
@@ -66,6 +67,14 @@ def test_a_fisheye_whose_corners_see_nothing(tmp_path):
     cameras = [replace(camera, fx=70, fy=70, lens=Lens("FISHEYE")) for camera in FORWARD]
     assert np.isnan(cameras[0].rays()[0, 0]).all()
     assert errors(fit(write_transforms(tmp_path, cameras)), BETWEEN)[1] > 23
+
+
+def test_a_panorama_is_fitted_at_twice_the_size_unless_one_is_given():
+    def size(camera, **settings):
+        return Budget.choose(FitSettings(**settings), [camera], torch.device("cpu")).size
+
+    panorama = Camera.panorama(4000, 2000, np.eye(4))
+    assert size(panorama) == 2 * size(BETWEEN) and size(panorama, size=300) == 300
 
 
 def test_depth_of_a_few_views_shapes_what_the_photos_cannot(tmp_path):

@@ -50,7 +50,8 @@ def test_the_same_voxels_at_any_scale_and_origin(views, fused, moved):
 def test_the_voxel_size_follows_the_pixels_and_yields_to_the_limit(views):
     fine, coarse = (build([view.limited_to(side) for view in views]).world_sizes()[0] for side in (240, 120))
     assert coarse / fine == pytest.approx(2, rel=0.02)
-    assert 2_000 < len(build(views, max_voxels=10_000)) < 20_000
+    for limit in (10_000, len(build(views)) - 1):
+        assert limit / 5 < len(build(views, max_voxels=limit)) <= limit
     with pytest.raises(CaptureError, match=r"Raise build\.voxel_size"):
         build(views, voxel_size=5e-3, max_voxels=10_000)
 

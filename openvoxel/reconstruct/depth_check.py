@@ -102,6 +102,8 @@ class DepthCheck:
         unit = f"pass --set build.depth_unit={self._unit * factor:.3g}" * (factor != 1)
         unit += ", or the exact figure near it" * (factor not in UNIT_FACTORS)
         left = self._consistency([DepthMap(depth.camera, depth.values * factor) for depth in posed])
+        if self.as_read.overlap >= self.options.min_overlap and left.conflict > self.as_read.conflict:
+            return None
         return Misreading(factor, " and ".join(filter(None, [unit, remedy])), left.conflict)
 
     def is_mended(self, aligned: Sequence[DepthMap]) -> bool:

@@ -83,13 +83,16 @@ def _aligned(
     agrees = found.contradicted < limits.max_conflict * (found.confirmed + found.contradicted)
     if agrees.mean() <= 0.5 or not check.is_mended(aligned):
         raise _contradiction(views, check, settings)
-    lost = len(views) - agrees.sum()
     progress.note(
-        "The depth maps differ in scale, as a network's do. Each was aligned to the other views, so lengths "
-        "are in the poses' unit."
-        + f" {lost} of the {len(views)} would not align, and are left out."
-        * bool(lost)
+        "The depth maps differ in scale, as a network's do, so each was aligned to the other views."
     )
+    if lost := len(views) - agrees.sum():
+        progress.note(f"{lost} of the {len(views)} would not align, and are left out.")
+    elif found.conflict > limits.small_conflict:
+        progress.note(
+            f"They still disagree in {found.conflict:.0%} of the comparisons, so surfaces will be rough. "
+            "--set build.method=fit refines them by the photos."
+        )
     return {view: replace(view, depth_path=None) for view in views} | {
         view: _AlignedView(**vars(view), curve=curve)
         for view, curve, kept in zip(tried, curves, agrees, strict=True)

@@ -10,7 +10,7 @@ from openvoxel.capture.views import View, evenly_spaced
 
 USUAL_VIEWS = 300
 # Between two poses: the turn in radians, plus the step as a share of the distance to the surfaces.
-MAX_GAP = 0.2
+MAX_GAP = 0.15
 
 
 def keyframes(views: Sequence[View], limit: int | None, distance: float) -> list[View]:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
+from openvoxel.geometry.camera import Camera
 from openvoxel.reconstruct.fitting.losses import Weights
 from openvoxel.settings import FitSettings
 
 STEPS_A_VIEW = 30
 MANY_THREADS = 8
+# Radians across an ordinary photo. A fisheye or a panorama gets more pixels, up to a factor.
+USUAL_FIELD = 1.5
+MAX_WIDENING = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,14 +28,16 @@ class Budget:
     max_voxels: int
 
     @classmethod
-    def choose(cls, settings: FitSettings, views: int, device: torch.device) -> Budget:
+    def choose(cls, settings: FitSettings, cameras: Sequence[Camera], device: torch.device) -> Budget:
         if device.type == "cuda":
             size, effort, max_voxels = 1024, 3.0, 8_000_000
         elif torch.get_num_threads() >= MANY_THREADS:
             size, effort, max_voxels = 768, 1.5, 2_500_000
         else:
             size, effort, max_voxels = 512, 1.0, 1_200_000
-        steps = round(effort * max(2000, STEPS_A_VIEW * views))
+        steps = round(effort * max(2000, STEPS_A_VIEW * len(cameras)))
+        fields = [max(c.width, c.height) / c.fx if c.lens and c.lens.is_wide else 0 for c in cameras]
+        size = round(size * float(np.clip(np.median(fields) / USUAL_FIELD, 1, MAX_WIDENING)))
         return cls(settings.size or size, settings.steps or steps, settings.max_voxels or max_voxels)
 
 

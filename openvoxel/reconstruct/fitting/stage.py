@@ -72,7 +72,7 @@ def fit(
             f"Fitting {settings.max_views} evenly spaced photos of {len(views)}; see fit.max_views."
         )
         views = [views[index] for index in evenly_spaced(len(views), settings.max_views)]
-    budget = Budget.choose(settings, len(views), device)
+    budget = Budget.choose(settings, [view.camera for view in views], device)
     targets = Targets(views, budget.size, progress, checkpoints)
     space = space_for(targets, settings.sh_degree)
     if saved := checkpoints.load("fit"):
