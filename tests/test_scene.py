@@ -10,6 +10,7 @@ from doubles import Models
 from PIL import Image
 
 import openvoxel
+from openvoxel.evaluation.fidelity import held_out_fidelity
 from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.evaluation.scoring import evaluate
 from openvoxel.scene import pipeline
@@ -85,6 +86,20 @@ def test_scoring_counts_a_missing_answer_as_zero(finished, tmp_path):
     assert [query.score for query in report.queries] == [100, 0, 0, 100, 0]
     assert {kind: mean.score for kind, mean in report.kinds.items()} == {"name": 50, "part": 0, "absent": 50}
     assert (report.best_group.count, report.best_group.score) == (1, 100)
+
+
+def test_what_a_mask_hides_does_not_lower_the_psnr(own_capture, tmp_path):
+    document = json.loads((listing := own_capture / "transforms.json").read_text())
+    Image.fromarray(np.tile(np.arange(240) >= 120, (180, 1))).save(own_capture / "mask.png")
+    document["frames"] = [frame | {"mask_path": "mask.png"} for frame in document["frames"]]
+    listing.write_text(json.dumps(document))
+    request = pipeline.Request(tmp_path / "s", ["build"], own_capture, changes={"build.pixels_per_voxel": 6})
+    pipeline.run(request, Progress())
+    before = held_out_fidelity(scene := Scene(request.scene))
+    photo = scene.photo("test_0").copy()
+    photo[:, :100] = 255, 0, 255
+    Image.fromarray(photo).save(own_capture / "images/test_0.png")
+    assert before and held_out_fidelity(scene) == before
 
 
 def test_a_scene_of_format_version_1_still_opens(tmp_path):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from openvoxel.capture.views import find_view
 from openvoxel.scene.scene import Scene
 
 SIZE = 512
@@ -22,9 +23,11 @@ class Fidelity:
 def held_out_fidelity(scene: Scene) -> list[Fidelity]:
     scores = []
     for name in scene.held_out:
-        camera = scene.camera(name).limited_to(SIZE)
+        view = find_view(scene.contents.stored.views, name).limited_to(SIZE)
+        camera, mask = view.camera, view.mask()
         size = (camera.width, camera.height)
         photo = np.asarray(Image.fromarray(scene.photo(name)).resize(size, Image.Resampling.LANCZOS))
-        error = np.square(scene.render(camera).color - photo / 255).mean()
-        scores.append(Fidelity(name, size, float(-10 * np.log10(max(error, 1e-10)))))
+        errors = np.square(scene.render(camera).color - photo / 255)
+        if (errors := errors if mask is None else errors[mask]).size:
+            scores.append(Fidelity(name, size, float(-10 * np.log10(max(errors.mean(), 1e-10)))))
     return scores
