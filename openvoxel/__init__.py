@@ -48,6 +48,7 @@ def run(
     chat_url: str | None = None,
     dam_url: str | None = None,
     drop_corrections: bool = False,
+    metres_per_unit: float | None = None,
 ) -> Scene:
     """Build, group and caption a capture as ``openvoxel run`` does, and open the result."""
     from openvoxel.models.servers import Servers
@@ -64,6 +65,7 @@ def run(
         svraster=None if svraster is None else Path(svraster),
         servers=Servers(chat_url, dam_url),
         drop_corrections=drop_corrections,
+        metres_per_unit=metres_per_unit,
     )
     pipeline.run(request, progress or Progress())
     return open(scene, device=device, chat_url=chat_url)
@@ -80,7 +82,7 @@ def export_scene(
 ) -> None:
     """Write files as ``openvoxel export`` does: of the whole scene, ``ids`` or, with ``invert``, the rest.
 
-    ``files`` are any of points, mesh, labels, splat, svraster, masks and report.
+    ``files`` are any of points, mesh, labels, splat, svraster, masks, report and inventory.
     """
     from openvoxel.export.outputs import Outputs
     from openvoxel.export.selection import Selection

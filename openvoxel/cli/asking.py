@@ -104,4 +104,4 @@ def list_objects(
     if as_json:
         print(json.dumps(scene_map.model_dump(), indent=2))
     else:
-        answers.print_objects(scene_map, folder.manifest.metres_per_unit, parts=parts)
+        answers.print_objects(scene_map, read_corrections(folder).metres_per_unit(folder), parts=parts)

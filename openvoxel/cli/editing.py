@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +20,12 @@ app = typer.Typer(help="Correct the objects. Other ids stay as they are.", no_ar
 
 Id = Annotated[int, typer.Argument(metavar="ID", help="As `openvoxel list --parts` shows it.")]
 Ids = Annotated[list[int], typer.Argument(metavar="ID...", help="As `openvoxel list --parts` shows them.")]
+
+
+class Side(StrEnum):
+    LENGTH = "length"
+    WIDTH = "width"
+    HEIGHT = "height"
 
 
 @app.callback()
@@ -52,6 +60,21 @@ def split(context: typer.Context, id_: Id, scene: SceneOption = HERE) -> None:
 def remove(context: typer.Context, ids: Ids, scene: SceneOption = HERE) -> None:
     """Take objects or parts out of answers, renderings and exports."""
     _report("Done", _open(context, scene).remove(ids))
+
+
+@app.command()
+def scale(
+    context: typer.Context,
+    id_: Id,
+    side: Annotated[Side, typer.Argument(help="As `openvoxel list` shows them.")],
+    metres: Annotated[float, typer.Argument(help="What that side truly measures.")],
+    scene: SceneOption = HERE,
+) -> None:
+    """Give the scene a scale, from one known length of one thing."""
+    opened = _open(context, scene)
+    _report("Done", opened.set_scale(id_, side.value, metres))
+    if opened.object(id_).partial:
+        print(f"{id_} was seen only in part. Check that its {side} was seen whole.", file=sys.stderr)
 
 
 @app.command()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from textwrap import shorten
@@ -21,6 +22,7 @@ from openvoxel.cli.options import (
     DropCorrections,
     Force,
     Holdout,
+    MetresPerUnit,
     Profile,
     Prompts,
     SceneOption,
@@ -45,12 +47,12 @@ def run(
     dam_url: DamUrl = None,
     prompts: Prompts = None,
     drop_corrections: DropCorrections = False,
+    metres_per_unit: MetresPerUnit = None,
 ) -> None:
     """Build, group and caption. Skips what is up to date and resumes what was cut off."""
     values, servers = changed_settings(changes, prompts, holdout), Servers(chat_url, dam_url)
-    run_stages(
-        Request(scene, STAGES, capture, profile, values, device, force, svraster, servers, drop_corrections)
-    )
+    request = Request(scene, STAGES, capture, profile, values, device, force, svraster, servers)
+    run_stages(replace(request, drop_corrections=drop_corrections, metres_per_unit=metres_per_unit))
 
 
 def build(
@@ -65,10 +67,12 @@ def build(
     depth_only: Annotated[
         bool, typer.Option("--depth-only", help="Read no colour. Also takes a point cloud or a mesh.")
     ] = False,
+    metres_per_unit: MetresPerUnit = None,
 ) -> None:
     """Make the voxels: fuse depth, fit photos, or import an SVRaster model."""
     values = changed_settings(changes, None, holdout) | ({"build.depth_only": True} if depth_only else {})
-    run_stages(Request(scene, ["build"], capture, profile, values, device, force, svraster))
+    request = Request(scene, ["build"], capture, profile, values, device, force, svraster)
+    run_stages(replace(request, metres_per_unit=metres_per_unit))
 
 
 def group(

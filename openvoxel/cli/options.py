@@ -75,7 +75,7 @@ Backbone = Annotated[
 ]
 Checkpoint = Annotated[Path | None, typer.Option(metavar="FILE", help="OpenScene's or Mosaic3D's weights.")]
 MetresPerUnit = Annotated[
-    float | None, typer.Option(help="The length of one unit of the world.", show_default="the depth sensor's")
+    float | None, typer.Option(help="The length of one unit of the world.", show_default="the scene's own")
 ]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Scenes at once on this machine.", show_default="one a GPU, or 1")

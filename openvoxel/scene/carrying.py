@@ -42,6 +42,11 @@ class Places:
     def carry(self, corrections: Sequence[Correction], found: Groups) -> Carried:
         groups, carried = CorrectedGroups.of(found), Carried([], [])
         for correction in corrections:
+            if correction.scale:
+                # A scale needs no group, only the same world: one with a surface where its subject was.
+                stays = self._rows_at(correction.subjects[0])[1].mean() >= SAME_FROM
+                (carried.kept if stays else carried.lost).append(correction)
+                continue
             subjects = self._found_again(groups, correction)
             try:
                 groups = groups.after(correction.kind, [subject.id for subject in subjects], correction.name)
@@ -62,9 +67,7 @@ class Places:
         return subjects
 
     def _same(self, groups: CorrectedGroups, ids: Sequence[int], subject: Subject) -> int:
-        points = np.array(subject.points)
-        distances, rows = self._tree.query(points)
-        near = distances <= REACH * np.maximum(self._sizes[rows], subject.voxel_size)
+        points, (rows, near) = np.array(subject.points), self._rows_at(subject)
         counts = np.bincount(groups.found.finest_ids[rows[near]], minlength=len(groups.found.ids) + 1)
         own = KDTree(points)
         reach = REACH * (np.quantile(nearest(own, points, 2)[0][:, -1], 0.9) + subject.voxel_size)
@@ -75,6 +78,11 @@ class Places:
                 if (own.query(shape.points)[0] <= reach).mean() >= SAME_FROM:
                     misfits[id_] = abs(np.log(shape.area / subject.area))
         return min(misfits, key=misfits.__getitem__, default=0)
+
+    def _rows_at(self, subject: Subject) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's nearest voxel, and whether that is near."""
+        distances, rows = self._tree.query(subject.points)
+        return rows, distances <= REACH * np.maximum(self._sizes[rows], subject.voxel_size)
 
     def _shape(self, groups: CorrectedGroups, id_: int) -> Shape:
         members = np.isin(groups.found.finest_ids, groups.under(id_))

@@ -106,6 +106,11 @@ class Contents:
         return self.stored.places.carry(self.saved.corrections, self.stored.groups).kept
 
     @property
+    def metres_per_unit(self) -> float | None:
+        """As the user last gave it, or else as the capture says."""
+        return self.saved.metres_per_unit(self.folder)
+
+    @property
     def undone(self) -> list[Correction]:
         """The last is the next to redo. They do not outlast their groups."""
         return self.saved.undone if self.saved.groups == groups_fingerprint(self.folder) else []
@@ -143,9 +148,9 @@ class Contents:
             return current
         self.stored.check_map(self.stored.scene_map, self.stored.groups)
         measured = self.stored.scene_map
-        if any(correction.kind != "rename" for correction in self.corrections):
+        if any(correction.reshapes for correction in self.corrections):
             measured = measured_again(self.stored.model, measured, self.groups, self.up)
-        return worded(measured, self.stored.scene_map, self.groups)
+        return self.saved.to_scale(worded(measured, self.stored.scene_map, self.groups), self.folder)
 
     def entry(self, id_: int) -> SceneObject:
         self.check_ids([id_])

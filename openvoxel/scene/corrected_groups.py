@@ -29,6 +29,8 @@ class CorrectedGroups(Hierarchy):
 
     def after(self, kind: Kind, ids: Sequence[int], name: str | None = None) -> CorrectedGroups:
         """Raises ValueError unless the correction fits these groups."""
+        if kind == "scale":
+            return self
         if not set(ids) <= {*self.ids, *(self.merged - self.removed if kind == "split" else ())}:
             raise ValueError("a correction names an id that is not there")
         if kind == "rename":

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from openvoxel.errors import SceneError, first_fault
@@ -13,7 +15,8 @@ from openvoxel.scene.folder import CORRECTIONS, SCENE_MAP, SceneFolder, fingerpr
 from openvoxel.scene.migrations import StoredSceneMap
 from openvoxel.scenemap.entries import SceneMap
 
-Kind = Literal["rename", "merge", "split", "remove"]
+Kind = Literal["rename", "merge", "split", "remove", "scale"]
+Side = Literal["length", "width", "height"]
 
 
 class Subject(BaseModel):
@@ -28,22 +31,43 @@ class Subject(BaseModel):
     voxel_size: float = Field(gt=0)
 
 
+class Scale(BaseModel):
+    """From one known side of a thing."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    side: Side
+    metres: float = Field(gt=0)
+    metres_per_unit: float = Field(gt=0)
+    replaces: float | None  # the scale that a run had been given. One that is given later wins over this
+
+
 class Correction(BaseModel):
     kind: Kind
     subjects: list[Subject] = Field(min_length=1)  # of a merge, the one that stays is first
     name: str | None = None
+    scale: Scale | None = None
 
     @model_validator(mode="after")
-    def _named_if_a_rename(self) -> Correction:
+    def _has_what_its_kind_needs(self) -> Correction:
         if (self.kind == "rename") != bool(self.name):
             raise ValueError("a name goes with a rename")
+        if (self.kind == "scale") != bool(self.scale):
+            raise ValueError("a length goes with a scale")
         return self
 
     @property
     def ids(self) -> list[int]:
         return [subject.id for subject in self.subjects]
 
+    @property
+    def reshapes(self) -> bool:
+        return self.kind not in ("rename", "scale")
+
     def __str__(self) -> str:
+        if scale := self.scale:
+            known = f"the {scale.side} of the {self.subjects[0].category} is {scale.metres:g} m"
+            return f"scale to {scale.metres_per_unit:.4g} metres per unit: {known}"
         subjects = ", ".join(f"{subject.id} ({subject.category})" for subject in self.subjects)
         verb = "split off" if self.kind == "split" else self.kind
         return f"{verb} {subjects}" + (f" to {self.name!r}" if self.name else "")
@@ -64,11 +88,30 @@ class Corrections(BaseModel):
     ) -> Corrections:
         return cls(groups=groups_fingerprint(folder), corrections=corrections, undone=[*undone])
 
+    def metres_per_unit(self, folder: SceneFolder) -> float | None:
+        manifest = folder.manifest
+        scales = [
+            own.scale for own in self.corrections if own.scale and own.scale.replaces == manifest.given_scale
+        ]
+        return scales[-1].metres_per_unit if scales else manifest.given_scale or manifest.metres_per_unit
+
+    def to_scale(self, scene_map: SceneMap, folder: SceneFolder) -> SceneMap:
+        """The floor's frame is the one part of a map that is in metres."""
+        if scene_map.floor_from_world is None:
+            return scene_map
+        floor = np.array(scene_map.floor_from_world)
+        now, wanted = np.linalg.norm(floor[2, :3]), self.metres_per_unit(folder) or 1
+        if not now or math.isclose(now, wanted):
+            return scene_map
+        floor[:3] *= wanted / now
+        return scene_map.model_copy(update={"floor_from_world": tuple(map(tuple, floor.tolist()))})
+
     def current_map(self, folder: SceneFolder) -> SceneMap | None:
         """None if it has to be worked out."""
         if not self.corrections:
-            return read_scene_map(folder)
-        return self.scene_map if self.map_inputs == map_inputs(folder, self.corrections) else None
+            return self.to_scale(read_scene_map(folder), folder)
+        is_current = self.map_inputs == map_inputs(folder, self.corrections)
+        return self.to_scale(self.scene_map, folder) if self.scene_map and is_current else None
 
 
 def read_scene_map(folder: SceneFolder) -> SceneMap:
@@ -122,5 +165,5 @@ def correction_files(
     if document.corrections or (folder.path / CORRECTIONS).exists():
         files[CORRECTIONS] = document.model_dump_json().encode()
     if scene_map:
-        files[SCENE_MAP] = scene_map.model_dump_json(indent=2).encode()
+        files[SCENE_MAP] = document.to_scale(scene_map, folder).model_dump_json(indent=2).encode()
     return files

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 from openvoxel.errors import QueryError
 from openvoxel.scene.contents import Contents
 from openvoxel.scene.corrected_map import worded
-from openvoxel.scene.corrections import Correction, Corrections, Kind, correction_files
+from openvoxel.scene.corrections import Correction, Corrections, Kind, Scale, Side, correction_files
 from openvoxel.scene.folder import SceneWriter
+from openvoxel.scene.manifest import is_a_scale
 from openvoxel.text import one_line
 
 MAX_NAME_CHARACTERS = 200
@@ -48,6 +50,16 @@ class Editor:
             raise QueryError("that would leave no object in the scene. Keep one, or delete the folder.")
         return self._add("remove", ids)
 
+    def set_scale(self, id_: int, side: Side, metres: float) -> Correction:
+        if side not in (sides := get_args(Side)):
+            raise QueryError(f"a thing has no side {side!r}. Name its {', '.join(sides[:2])} or {sides[2]}.")
+        box = self.contents.entry(id_).upright_box or self.contents.shapes.upright_box(id_)
+        if not (measured := box.size[sides.index(side)]) or not is_a_scale(metres / measured):
+            raise QueryError(f"{metres:g} m cannot be the {side} of {id_}. Give a length above 0.")
+        given = self.folder.manifest.given_scale
+        scale = Scale(side=side, metres=metres, metres_per_unit=metres / measured, replaces=given)
+        return self._add("scale", self._checked([id_]), scale=scale)
+
     def undo(self) -> Correction:
         if not (made := self.contents.corrections):
             raise QueryError(f"{self.folder.path} has no correction to undo.")
@@ -64,11 +76,13 @@ class Editor:
         self.contents.check_ids(list(ids))
         return list(dict.fromkeys(map(int, ids)))
 
-    def _add(self, kind: Kind, ids: list[int], name: str | None = None) -> Correction:
+    def _add(
+        self, kind: Kind, ids: list[int], name: str | None = None, scale: Scale | None = None
+    ) -> Correction:
         stored, groups = self.contents.stored, self.contents.groups
         found = stored.scene_map.by_id
         subjects = [stored.places.subject(groups, i, groups.names.get(i, found[i].category)) for i in ids]
-        correction = Correction(kind=kind, subjects=subjects, name=name)
+        correction = Correction(kind=kind, subjects=subjects, name=name, scale=scale)
         self._store([*self.contents.corrections, correction], [], changed=correction)
         return correction
 
@@ -76,8 +90,8 @@ class Editor:
         stored = self.contents.stored
         after = Contents(stored, Corrections.of(self.folder, corrections, undone))
         scene_map = (
-            worded(self.contents.scene_map, stored.scene_map, after.groups)
-            if changed.kind == "rename"
-            else after.scene_map
+            after.scene_map
+            if changed.reshapes
+            else worded(self.contents.scene_map, stored.scene_map, after.groups)
         )
         self.folder.write(correction_files(self.folder, after.saved, scene_map))

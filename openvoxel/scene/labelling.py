@@ -19,6 +19,7 @@ from openvoxel.retrieval.given_names import GivenNames
 from openvoxel.scene.contents import Contents
 from openvoxel.scene.folder import SceneFolder, fingerprint
 from openvoxel.scene.label_store import LabelStore
+from openvoxel.scene.manifest import is_a_scale
 from openvoxel.semantics.backbone import Backbone
 from openvoxel.semantics.classes import with_rivals
 from openvoxel.semantics.cloud import Cloud
@@ -45,7 +46,7 @@ class Labeller:
     models: ModelLibrary
     progress: Progress
     checkpoint: Path | None = None  # a network's weights
-    metres_per_unit: float | None = None  # in place of what the capture says
+    metres_per_unit: float | None = None  # in place of the scene's own
 
     def label(self, classes: Sequence[str], *, remember: bool) -> Labels:
         """Of the voxels that were not removed. With ``remember``, these become the scene's labels."""
@@ -98,7 +99,8 @@ class Labeller:
 
     @property
     def _corrections_digest(self) -> np.ndarray:
-        return np.frombuffer(fingerprint([*map(str, self.contents.corrections)]).encode(), np.uint8)
+        steps = [str(correction) for correction in self.contents.corrections if not correction.scale]
+        return np.frombuffer(fingerprint(steps).encode(), np.uint8)
 
     @property
     def backbone(self) -> str:
@@ -109,11 +111,11 @@ class Labeller:
     @property
     def scale(self) -> float:
         """Metres for each unit of the world."""
-        scale = self.folder.manifest.metres_per_unit if self.metres_per_unit is None else self.metres_per_unit
-        if scale is None or not 1e-9 < scale < 1e9:
+        scale = self.contents.metres_per_unit if self.metres_per_unit is None else self.metres_per_unit
+        if scale is None or not is_a_scale(scale):
             raise SceneError(
                 f"{self.folder.path} has no metric scale. Pass --metres-per-unit: 1 if its coordinates "
-                "are in metres, 0.001 for millimetres."
+                "are in metres, 0.001 for millimetres. Given to `build` or `run`, it is kept."
             )
         return scale
 

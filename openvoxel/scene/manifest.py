@@ -25,6 +25,10 @@ from openvoxel.settings import Settings
 FORMAT_VERSION = 2
 
 
+def is_a_scale(metres_per_unit: float) -> bool:
+    return 1e-9 < metres_per_unit < 1e9
+
+
 def _found(stored: Any, info: ValidationInfo) -> Any:
     """Version 1 stored absolute paths."""
     if isinstance(stored, str) and "\0" in stored:
@@ -62,6 +66,7 @@ class Manifest(BaseModel):
     poses: str | None = Field(None, pattern=r"^poses-[0-9a-f]{16}$")  # the folder of the poses that we found
     svraster: ImportedModel | None = None
     metres_per_unit: float | None = Field(None, gt=0)  # where the capture says
+    given_scale: float | None = Field(None, gt=0, allow_inf_nan=False)  # in place of that, from the user
     settings: Settings = Settings()
     stages: dict[Stage, StageRecord] = {}
     dropped_corrections: list[str] = []  # of a draft: fingerprints of those that the user agreed to lose

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -15,7 +16,7 @@ from openvoxel.captioning.stage import caption
 from openvoxel.capture.layouts import Unposed
 from openvoxel.capture.surfaces import Surface
 from openvoxel.capture.views import View
-from openvoxel.errors import CaptureError, SceneError
+from openvoxel.errors import CaptureError, SceneError, SetupError
 from openvoxel.grouping.stage import group
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device, describe_machine
@@ -34,9 +35,9 @@ from openvoxel.scene.folder import (
     writing,
 )
 from openvoxel.scene.keeping import CorrectionKeeper
-from openvoxel.scene.manifest import ImportedModel, Manifest
+from openvoxel.scene.manifest import ImportedModel, Manifest, is_a_scale
 from openvoxel.scene.migrations import for_a_new_run
-from openvoxel.scene.replacing import check_capture, check_depth_only, is_made_from
+from openvoxel.scene.replacing import check_capture, check_depth_only, is_made_from, is_same_world
 from openvoxel.scene.request import STAGES, Request, Stage
 from openvoxel.scene.source import Capture, imported_model
 from openvoxel.scene.stage_models import StageModels, vocabulary_of
@@ -63,6 +64,8 @@ NAMING_SETTINGS = (
 def run(request: Request, progress: Progress, models: ModelLibrary | None = None) -> None:
     """Everything that can be checked is checked before the folder is touched."""
     loader = Loader(choose_device(request.device), progress)
+    if request.metres_per_unit is not None and not is_a_scale(request.metres_per_unit):
+        raise SetupError(f"--metres-per-unit {request.metres_per_unit:g} is no scale. Give a length above 0.")
     is_new = request.capture is not None and not SceneFolder.exists(request.scene)
     recorded = None if is_new else _last_run(SceneFolder(request.scene), request.capture)
     base = (
@@ -102,6 +105,7 @@ def run(request: Request, progress: Progress, models: ModelLibrary | None = None
         library = models or ModelLibrary(loader)
         runner = _Runner(folder, capture, imported, settings, vocabulary, plan, loader, library, keeper)
         runner.go_on_from_the_best(manifests)
+        folder.update(given_scale=request.metres_per_unit or runner.earlier_scale())
         for stage in STAGES[: STAGES.index(stages[0])]:
             runner.require(stage)
         if "caption" in request.stages and plan.concerns_servers and not all(map(runner.is_current, STAGES)):
@@ -169,6 +173,21 @@ class _Runner:
 
         if len(manifests) > 1:
             self.folder.manifest = max(manifests, key=stages_kept)
+
+    def earlier_scale(self) -> float | None:
+        """The one that the user gave, unless the world is another one now."""
+        before = self.folder.manifest
+        same_inputs = (before.capture_digest, before.poses) == (
+            self.capture.digest,
+            self.capture.poses_folder(self.settings.capture),
+        )
+        if before.given_scale is None or same_inputs:
+            return before.given_scale
+        with suppress(SceneError):
+            if is_same_world(results.load_views(self.folder), self._views):
+                return before.given_scale
+        self.loader.progress.note("The capture's world has changed, so give --metres-per-unit again.")
+        return None
 
     def require(self, stage: Stage) -> None:
         if stage not in self.folder.published.stages:

@@ -1,7 +1,12 @@
-"""Refuses a run that would put something lesser, or something else, in a scene's place."""
+"""Compares a run's capture with the scene's, and refuses to put a lesser or another one in its place."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from openvoxel.capture.views import View
 from openvoxel.errors import SceneError
 from openvoxel.scene import results
 from openvoxel.scene.folder import SceneFolder
@@ -11,10 +16,21 @@ from openvoxel.scene.source import Capture
 from openvoxel.settings import Settings
 
 MAX_LOSS = 0.25  # the share of any kind of input that a capture may lose without --force
+MAX_SHIFT = 0.01  # of the cameras' spread
 
 
 def is_made_from(manifest: Manifest, capture: Capture) -> bool:
     return manifest.capture == capture.path or manifest.capture_digest == capture.digest
+
+
+def is_same_world(before: Sequence[View], now: Sequence[View]) -> bool:
+    """The cameras that both have, two at least, are still where they were."""
+    places = {view.name: view.camera.position for view in before}
+    pairs = np.array([(places[view.name], view.camera.position) for view in now if view.name in places])
+    if len(pairs) < 2:
+        return False
+    moved = np.linalg.norm(pairs[:, 0] - pairs[:, 1], axis=1)
+    return bool(np.median(moved) <= MAX_SHIFT * np.linalg.norm(pairs[:, 0].std(axis=0)))
 
 
 def check_capture(folder: SceneFolder, capture: Capture, settings: Settings) -> None:

@@ -27,3 +27,4 @@ class Request:
     svraster: Path | None = None  # take the voxels from this model
     servers: Servers = field(default_factory=Servers)
     drop_corrections: bool = False  # those whose objects new groups do not have
+    metres_per_unit: float | None = None  # None = as the scene was given, or as the capture says

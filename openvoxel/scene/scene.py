@@ -26,7 +26,7 @@ from openvoxel.retrieval.map_reader import checked_image
 from openvoxel.retrieval.matcher import Candidate
 from openvoxel.scene.answers import Answer, Frame, Instance
 from openvoxel.scene.contents import Contents, Stored
-from openvoxel.scene.corrections import Correction, corrections_stamp, read_corrections
+from openvoxel.scene.corrections import Correction, Side, corrections_stamp, read_corrections
 from openvoxel.scene.editing import Editor
 from openvoxel.scene.finder import Finder
 from openvoxel.scene.label_store import LabelStore
@@ -117,6 +117,11 @@ class Scene:
                 self._contents = Contents(self._stored, corrections)
             self._stamp = stamp
         return self._contents
+
+    @property
+    def metres_per_unit(self) -> float | None:
+        """None where the scale is not known."""
+        return self.contents.metres_per_unit
 
     @property
     def views(self) -> list[str]:
@@ -228,6 +233,11 @@ class Scene:
         """Takes them out of answers, renderings and exports."""
         with self._editing() as editor:
             return editor.remove(ids)
+
+    def set_scale(self, id_: int, side: Side, metres: float) -> Correction:
+        """Takes the scene's scale from the known "length", "width" or "height" of one thing."""
+        with self._editing() as editor:
+            return editor.set_scale(id_, side, metres)
 
     def undo(self) -> Correction:
         """Takes back the last correction, and returns it."""

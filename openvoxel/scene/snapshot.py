@@ -9,10 +9,15 @@ from pathlib import Path
 
 from openvoxel.errors import SceneError
 from openvoxel.scene.folder import SceneFolder, SceneWriter, writing
+from openvoxel.scene.manifest import Manifest
 
 LABELS = "labels-*/*.safetensors"
 # A mapped file outlives its deletion without being read, but takes one of the process's few descriptors.
 MAPPED_FROM = 1 << 18  # bytes
+
+
+def _results(manifest: Manifest) -> object:
+    return manifest.stages, manifest.given_scale
 
 
 class Snapshot(SceneFolder):
@@ -20,7 +25,7 @@ class Snapshot(SceneFolder):
         """With ``draft``, of the unfinished replacement if there is one."""
         while True:
             super().__init__(path)
-            self._published = self.manifest.stages
+            self._published = _results(self.manifest)
             self.manifest = (draft and self.read_draft()) or self.manifest
             self._held: dict[Path, bytes | mmap.mmap] = {}
             self._unsaved: set[Path] = set()
@@ -35,7 +40,7 @@ class Snapshot(SceneFolder):
     def is_outdated(self) -> bool:
         """The folder holds other results by now, or none."""
         try:
-            return SceneFolder(self.path).manifest.stages != self._published
+            return _results(SceneFolder(self.path).manifest) != self._published
         except SceneError:
             return True
 
