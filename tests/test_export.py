@@ -1,6 +1,7 @@
 """Each format is read back by a library that did not write it."""
 
 import base64
+import csv
 import io
 import json
 import re
@@ -19,7 +20,9 @@ from pycocotools.coco import COCO
 from pygltflib import GLTF2
 
 from openvoxel import export_scene
+from openvoxel.export.floor_plan import FloorPlan
 from openvoxel.export.masks import png_names
+from openvoxel.export.selection import Selection
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.meshing import surface_mesh, surface_net
 from openvoxel.stages import Progress
@@ -184,6 +187,34 @@ def test_masks_have_distinct_names_inside_their_folder(names, files):
     assert [*map(str, png_names(names))] == files
 
 
+def test_the_inventory_has_a_row_for_each_thing_in_metres_and_no_formula(scene, id_of, tmp_path):
+    mug, table = id_of["blue mug"], id_of["wooden table"]
+    scene.rename(table, '=HYPERLINK("x");@café')
+    scene.set_scale(mug, "height", 10 * scene.object(mug).upright_box.size[2])
+    export_scene(scene, inventory=tmp_path / "a.csv")
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = {int(row["id"]): row for row in csv.DictReader(file)}
+    assert rows.keys() == set(id_of.values()) - {id_of["floor"], id_of["cap"]}
+    row = rows[mug]
+    assert rows[table]["name"] == row["support_name"] == "'=HYPERLINK(\"x\");'@café"
+    assert (row["name"], row["support"], row["support_id"]) == ("mug", "on", str(table))
+    assert (float(row["height_m"]), float(row["above_floor_m"])) == pytest.approx((1.12, 7.2), abs=0.2)
+    assert float(row["world_z"]) == pytest.approx(0.78, abs=0.02) and row["photo"] in scene.views
+
+
+def test_the_floor_plan_is_to_scale_and_not_mirrored(scene, id_of):
+    plan = FloorPlan.of(Selection(scene.contents))
+    ids = [id_of[name] for name in ("blue mug", "basketball", "wooden table")]
+    drawn = np.array([plan.outlines[id_].mean(axis=0) for id_ in ids])
+    true = np.array([scene.object(id_).upright_box.center[:2] for id_ in ids])
+    areas = [
+        np.linalg.det(places[1:] - places[0]) for places in (drawn * [1, -1] / plan.pixels_per_unit, true)
+    ]
+    assert areas[0] == pytest.approx(areas[1], rel=0.02)
+    x, y = drawn[1].astype(int)
+    assert plan.picture[y, x, 0] > 2 * int(plan.picture[y, x, 2])  # the ball's orange
+
+
 def test_the_report_needs_no_other_file_and_keeps_text_as_text(scene, id_of, tmp_path):
     scene.rename(id_of["basketball"], MARKUP)
     export_scene(scene, report=tmp_path / "report.html")
@@ -195,6 +226,7 @@ def test_the_report_needs_no_other_file_and_keeps_text_as_text(scene, id_of, tmp
     parser.feed((tmp_path / "report.html").read_text("utf-8"))
     assert all(entry.caption in text for entry in scene.objects if entry.parent is None)
     assert not any({"href", "onerror"} & set(attributes) for _, attributes in tags)
+    assert text[text.index(MARKUP) - 1] == "1" and sum(tag == "polygon" for tag, _ in tags) == 8
     pictures = [re.fullmatch("data:image/jpeg;base64,(.+)", a["src"])[1] for _, a in tags if "src" in a]
     assert len(pictures) > len(scene.objects)
     assert all(np.asarray(Image.open(io.BytesIO(base64.b64decode(data)))).std() > 0 for data in pictures)

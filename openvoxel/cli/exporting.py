@@ -31,6 +31,7 @@ def export(
     svraster: Annotated[Path | None, _output("MODEL_DIR", "An SVRaster model.")] = None,
     masks: Annotated[Path | None, _output("DIR", "Masks for every view, as PNG and COCO JSON.")] = None,
     report: Annotated[Path | None, _output("OUT.html", "One page on the objects.")] = None,
+    inventory: Annotated[Path | None, _output("OUT.csv", "A row for each thing.")] = None,
     ids: Annotated[str | None, _choice(metavar="1,2,3", help="These objects or parts.")] = None,
     query: Annotated[str | None, _choice(metavar="TEXT", help="This query's answer.")] = None,
     view: Annotated[str | None, _choice(metavar="NAME", help="The photo that the query speaks of.")] = None,
@@ -51,7 +52,7 @@ def export(
     from openvoxel.scene.scene import Scene
 
     chosen = None if ids is None else ids_in(ids)
-    outputs = Outputs(points, mesh, labels, splat, svraster, masks, report)
+    outputs = Outputs(points, mesh, labels, splat, svraster, masks, report, inventory)
     outputs.check(force=force)
     with showing_progress() as progress:
         values = changed_settings(changes, None)

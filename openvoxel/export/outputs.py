@@ -10,6 +10,7 @@ from pathlib import Path
 from openvoxel.errors import SetupError
 from openvoxel.export import clouds, masks, svraster_cameras
 from openvoxel.export.destination import check_suffix, write_all, writing_to
+from openvoxel.export.inventory import inventory_csv
 from openvoxel.export.labelled_ply import legend_path
 from openvoxel.export.meshes import mesh_file
 from openvoxel.export.report import report_html
@@ -24,6 +25,7 @@ SUFFIXES = {
     "labels": (".ply",),
     "splat": (".ply",),
     "report": (".html", ".htm"),
+    "inventory": (".csv",),
 }
 
 
@@ -36,6 +38,7 @@ class Outputs:
     svraster: Path | None = None
     masks: Path | None = None
     report: Path | None = None
+    inventory: Path | None = None
 
     @property
     def named(self) -> dict[str, Path]:
@@ -59,7 +62,7 @@ class Outputs:
                 raise SetupError(f"{path} exists. Choose another place, or pass --force to replace a file.")
 
     def write(self, scene: Scene, selection: Selection, progress: Progress) -> None:
-        if self.masks or self.report:
+        if self.masks or self.report or self.inventory:
             selection.contents.folder.record("caption")
         if self.masks:
             with writing_to(self.masks):
@@ -89,5 +92,7 @@ class Outputs:
             yield from svraster_cameras.camera_files(self.svraster, scene, selection, progress)
         if self.report:
             yield self.report, report_html(selection)
+        if self.inventory:
+            yield self.inventory, inventory_csv(selection)
         if self.masks:
             yield from masks.mask_files(self.masks, selection, progress)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections import Counter
 
 import jinja2
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from openvoxel.capture.images import encode_image
 from openvoxel.capture.views import evenly_spaced
 from openvoxel.export.drawing import numbered
+from openvoxel.export.floor_plan import FloorPlan
 from openvoxel.export.palette import id_hex
 from openvoxel.export.selection import Selection
 from openvoxel.scene.contents import Contents
@@ -23,6 +25,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("openvoxel.export"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters["jpeg"] = lambda content: f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+_TEMPLATES.filters["encoded"] = lambda picture: encode_image(picture, "JPEG", quality=85)
 
 
 def report_html(selection: Selection) -> bytes:
@@ -35,11 +38,17 @@ def report_html(selection: Selection) -> bytes:
         picture = contents.rasterizer.render(views[index].camera.limited_to(OVERVIEW_SIZE))
         colour = (picture.color.cpu().numpy() * 255).round().astype(np.uint8)
         drawn = numbered(colour, picture.hits.ids(owners).cpu().numpy())
-        overviews[views[index].name] = encode_image(drawn, "JPEG", quality=85)
+        overviews[views[index].name] = drawn
+    counts = Counter(entry.category for entry in selection.things)
     page = _TEMPLATES.get_template("report.html").render(
         name=contents.folder.path.resolve().name,
         captioned_by=contents.scene_map.captioned_by,
         corrections=len(contents.corrections),
+        counts=sorted(counts.items(), key=lambda item: (-item[1], item[0].casefold())),
+        plan=FloorPlan.of(selection) if selection.objects else None,
+        metres_per_unit=contents.metres_per_unit,
+        entries=contents.scene_map.by_id,
+        colour=id_hex,
         overviews=overviews,
         cards={entry.id: card_html(contents, entry) for entry in selection.objects},
     )
@@ -47,7 +56,7 @@ def report_html(selection: Selection) -> bytes:
 
 
 def card_html(contents: Contents, entry: SceneObject, score: float | None = None) -> str:
-    scale = contents.folder.manifest.metres_per_unit
+    scale = contents.metres_per_unit
     size = np.array(entry.upright_box.size) if entry.upright_box else entry.box.size
     return _TEMPLATES.get_template("card.html").render(
         entry=entry,

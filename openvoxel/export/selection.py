@@ -76,6 +76,11 @@ class Selection:
         present = np.bincount(self.owners, minlength=max(self.contents.groups.ids) + 1)
         return [entry for entry in self.contents.scene_map.objects if present[entry.id]]
 
+    @property
+    def things(self) -> list[SceneObject]:
+        """Without the floor, the walls and the ceiling."""
+        return [entry for entry in self.objects if entry.kind != "structure"]
+
     @cached_property
     def model(self) -> VoxelModel:
         model = self.contents.stored.model.to("cpu")

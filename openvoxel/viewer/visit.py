@@ -29,6 +29,7 @@ DOWNLOADS = {
     "Splats (PLY)": ("splat", "-splats.ply"),
     "Labelled points (PLY)": ("labels", "-labels.ply"),
     "Report (HTML)": ("report", ".html"),
+    "Inventory (CSV)": ("inventory", ".csv"),
 }
 
 

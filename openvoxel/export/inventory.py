@@ -1,0 +1,47 @@
+"""The things as a table for a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+
+from openvoxel.export.selection import Selection
+from openvoxel.text import one_line
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+SUPPORTS = ("on", "in")
+
+
+def inventory_csv(selection: Selection) -> bytes:
+    """With a byte order mark, without which Excel misreads UTF-8."""
+    contents, text = selection.contents, io.StringIO()
+    scale, entries = contents.metres_per_unit or 1, contents.scene_map.by_id
+    unit = "m" if contents.metres_per_unit else "units"
+    table = csv.writer(text)
+    lengths = [f"{name}_{unit}" for name in ("length", "width", "height", "above_floor")]
+    place = ["world_x", "world_y", "world_z", "support", "support_id", "support_name"]
+    table.writerow(["id", "name", "caption", "confidence", *lengths, "partial", *place, "photo"])
+    for entry in sorted(selection.things, key=lambda entry: entry.category.casefold()):
+        size = entry.upright_box.size if entry.upright_box else entry.box.size
+        edge = next((edge for edge in entry.relations if edge.kind in SUPPORTS), None)
+        table.writerow(
+            [
+                entry.id,
+                _as_text(entry.category),
+                _as_text(entry.caption),
+                entry.confidence,
+                *(f"{scale * side:.4g}" for side in size),
+                "" if entry.above_floor is None else f"{scale * max(0.0, entry.above_floor):.4g}",
+                "yes" if entry.partial else "no",
+                *(round(value, 6) for value in entry.center),
+                *((edge.kind, edge.to, _as_text(entries[edge.to].category)) if edge else ("", "", "")),
+                _as_text(entry.views[0]) if entry.views else "",
+            ]
+        )
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run what begins like a formula, also after a semicolon where that parts cells."""
+    pieces = one_line(cell).split(";")
+    return ";".join("'" * piece.lstrip(' "').startswith(FORMULA_STARTS) + piece for piece in pieces)
