@@ -39,7 +39,7 @@ def check_fused(rasterizer: Rasterizer, views: Sequence[View], *, has_photos: bo
         depth = view.depth()
         error = np.abs(rasterizer.trace(depth.camera).depth.cpu().numpy() - depth.values)
         explained += int((error < OPTIONS.depth_tolerance * depth.values).sum())
-        measured += np.count_nonzero(depth.values)
+        measured += int(np.count_nonzero(depth.values))
     share, what = explained / max(1, measured), "their pixels"
     if share >= OPTIONS.min_depth or not measured:
         covered = _covered(rasterizer, views) if has_photos else None

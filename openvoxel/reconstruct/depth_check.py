@@ -26,6 +26,8 @@ OTHER_FACTORS = np.geomspace(1 / 30, 30, 120)
 class DepthCheckOptions:
     views: int = 32  # in the sample
     size: int = 64  # pixels along a map's longer side
+    points: int = 600  # of a map, to score another reading
+    search_points: int = 50  # of a map, to search for a factor
     tolerance: float = 0.03  # as a share of the depth
     min_overlap: float = 0.2  # other views a point, for the conflict to mean anything
     # Conflicts, as shares of the comparisons. Real sensors with tracked poses have up to 0.05.
@@ -89,12 +91,10 @@ class DepthCheck:
             for remedy, mend in MENDINGS
         ]
         readings = [(factor, *posed) for factor, posed in product(UNIT_FACTORS, poses)]
-        readings.append(
-            (float(OTHER_FACTORS[self._agreement(self._depths, OTHER_FACTORS, 50).argmax()]), *poses[0])
-        )
-        scores = np.array(
-            [self._agreement(posed, np.array([factor]), 600)[0] for factor, _, posed in readings]
-        )
+        searched = self._agreement(self._depths, OTHER_FACTORS, self.options.search_points)
+        readings.append((float(OTHER_FACTORS[searched.argmax()]), *poses[0]))
+        points = self.options.points
+        scores = np.array([self._agreement(posed, np.array([f]), points)[0] for f, _, posed in readings])
         if scores.max() < max(self.options.min_agreement, MIN_RATIO * scores[0]):
             return None
         # The plainest of those that do about equally well.

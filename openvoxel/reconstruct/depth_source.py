@@ -88,7 +88,7 @@ def _aligned(
     )
     if lost := len(views) - agrees.sum():
         progress.note(f"{lost} of the {len(views)} would not align, and are left out.")
-    elif found.conflict > limits.small_conflict:
+    if found.conflict > limits.small_conflict:
         progress.note(
             f"They still disagree in {found.conflict:.0%} of the comparisons, so surfaces will be rough. "
             "--set build.method=fit refines them by the photos."
