@@ -75,6 +75,15 @@ class Pieces:
     frame_pixels: float
     options: ConsensusOptions
 
+    def bridges(self) -> RegionGraph:
+        """Legs and stems are often too thin or too hidden for the depth to join them to what they carry.
+
+        So these edges cross gaps, from a piece that is nothing by itself to a thing that shares its masks.
+        """
+        options, hosts = self.options, self.recognised & (self.kinds == THING)
+        unsure = self.meanings.thing.max(axis=1).toarray() < options.unsure
+        return self.graph.bridged(hosts, unsure, options.bridge, options.object_size_power, options.leak)
+
     def affinities(self, graph: RegionGraph, labels: np.ndarray) -> np.ndarray:
         """[E] between the unions of pieces that ``labels`` give."""
         if not len(graph.edges):

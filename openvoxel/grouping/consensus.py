@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from openvoxel.capture.views import View
+from openvoxel.geometry.transform import upright_from_world
 from openvoxel.grouping import structure
 from openvoxel.grouping.boundaries import refined
 from openvoxel.grouping.clustering import Clustering, cluster
@@ -32,6 +33,7 @@ from openvoxel.scenemap.vocabulary import UNDERFOOT
 from openvoxel.segmentation.alignment import Alignment
 from openvoxel.segmentation.crops import CropEmbedder
 from openvoxel.segmentation.keyframes import choose_keyframes
+from openvoxel.segmentation.masking import masked_hits
 from openvoxel.segmentation.stage import Segmentation
 from openvoxel.settings import GroupSettings
 from openvoxel.stages import Progress
@@ -63,7 +65,7 @@ class ConsensusGrouper:
         return [
             Keyframe(
                 view,
-                rasterizer.trace(view.camera.limited_to(settings.working_size)).voxels(),
+                masked_hits(rasterizer, view.limited_to(settings.working_size)).voxels(),
                 masks,
                 Alignment.of(view, rasterizer) if settings.align else Alignment.none(),
             )
@@ -74,10 +76,14 @@ class ConsensusGrouper:
         """The objects and their parts, on the voxels."""
         keyframes, surface, labels, leaves, tree = clustering
         options, up = self.options, self.embedder.photos.up
-        eye = np.median([keyframe.view.camera.position for keyframe in keyframes], axis=0)
-        moments = Moments.of(surface, up, eye).merged(labels)
+        positions = np.array([keyframe.view.camera.position for keyframe in keyframes])
+        middle = np.median(positions, axis=0)
+        moments, eyes = (
+            Moments.of(surface, up, middle).merged(labels),
+            (positions - middle) @ upright_from_world(up).T,
+        )
         recogniser = Recogniser(
-            leaves, moments, surface.on_voxels(labels, -1), keyframes, self.embedder, self.classifier
+            leaves, moments, eyes, surface.on_voxels(labels, -1), keyframes, self.embedder, self.classifier
         )
         least_pixels = max(1.0, self.settings.min_area * recogniser.frame_pixels)
         objects = ObjectReader(tree, recogniser, least_pixels, options).objects()

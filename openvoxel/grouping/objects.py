@@ -48,10 +48,13 @@ class ObjectReader:
         options, classifier = self.options, self.recogniser.classifier
         piece_support = self.recogniser.superpoints.merged(labels).support[labels]
         # Furniture is often recognised only once some of its pieces have joined.
-        for affinities in (Pieces.affinities, Pieces.furniture_affinities):
+        rounds = (Pieces.affinities, False), (Pieces.furniture_affinities, False), (Pieces.affinities, True)
+        for affinities, across_gaps in rounds:
             pieces = self._described(labels, seen)
             joined = agglomerate(
-                pieces.graph, partial(affinities, pieces), options.object_affinity + AFFINITY_STEPS
+                pieces.bridges() if across_gaps else pieces.graph,
+                partial(affinities, pieces),
+                options.object_affinity + AFFINITY_STEPS,
             )[-1]
             labels, graph = joined[labels], pieces.graph.merged(joined)
             shown = graph.most_pixels >= self.least_pixels
@@ -131,7 +134,7 @@ class ObjectReader:
 
     def _kinds(self, labels: np.ndarray, seen: Recognition) -> tuple[np.ndarray, np.ndarray]:
         moments, classifier = self.recogniser.moments.merged(labels), self.recogniser.classifier
-        return structure.kinds(seen, moments, classifier, self.options)
+        return structure.kinds(seen, moments, self.recogniser.eyes, classifier, self.options)
 
 
 def _onto_surfaces(regions: Pieces, kept: np.ndarray) -> np.ndarray:
@@ -141,12 +144,7 @@ def _onto_surfaces(regions: Pieces, kept: np.ndarray) -> np.ndarray:
         is_scrap = np.bincount(labels, kept) == 0
         return np.where(is_scrap[by_size(graph, graph.edges)[0]], regions.affinities(graph, labels), -np.inf)
 
-    # Legs and stems are often too thin or too hidden for the depth to join them to what they carry.
-    options = regions.options
-    graph = regions.graph.bridged(
-        kept & (regions.kinds == THING), options.bridge, options.piece_size_power, options.leak
-    )
-    labels = agglomerate(graph, affinities, SCRAP_AFFINITIES)[-1]
+    labels = agglomerate(regions.graph, affinities, SCRAP_AFFINITIES)[-1]
     owners = np.full(labels.max() + 1, -1)
     owners[labels[kept]] = np.flatnonzero(kept)
     return np.where(kept, np.arange(len(kept)), owners[labels])

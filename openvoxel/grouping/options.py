@@ -33,6 +33,8 @@ class ConsensusOptions:
     object_affinity: float = 0.23
     object_size_power: float = 0.85
     leak: float = 0.15  # the share of a piece that its neighbour's masks may hold by mistake
+    bridge: float = 0.5  # the consensus from which an unsure piece touches a thing, though a gap parts them
+    unsure: float = 0.35  # the probability of its best noun, below which a piece is unsure
     same_furniture: float = 0.6  # added where both are one kind of furniture, and share a footprint
     part_of: float = 0.35  # added where one is a part of what the other is
     other_name: float = 0.6  # taken off where the smaller is recognised as something else
@@ -43,13 +45,13 @@ class ConsensusOptions:
     # The odds of structure, against what the picture alone says.
     floor_odds: float = 20.0  # where a level region lies at the floor's height
     wall_odds: float = 2.0  # where it is upright; and of a ceiling, above the cameras
+    free_standing: float = 0.05  # of a wall that ends below the cameras, which passed on both its sides
     plain_surface: float = 0.15  # the probability of structure that a large flat surface starts with
 
     # An object's support and confidence, with size_worth for each e-fold of pixels, must add up to this.
     min_evidence: float = 0.7
     size_worth: float = 0.15
     min_support: float = 0.25
-    bridge: float = 0.7  # the consensus from which a scrap touches a thing, though a gap parts them
 
     part_support: float = 0.6
     border_reach: int = 1  # in points: how far the masks may move a border; 0 keeps it on the superpoints

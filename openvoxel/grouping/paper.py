@@ -21,6 +21,7 @@ from openvoxel.models.roles import Proposal, SegmentedPhoto, Segmenter
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scenemap.groups import Groups
 from openvoxel.segmentation.alignment import Alignment
+from openvoxel.segmentation.masking import masked_hits, masked_photo
 from openvoxel.segmentation.masks import Masks
 from openvoxel.segmentation.prompting import acceptable
 from openvoxel.segmentation.stage import PHOTO_SIZE
@@ -48,8 +49,8 @@ class PaperGrouper:
         chosen = evenly_spaced(len(views), settings.max_views or len(views))
         for index in self.progress.track("Segmenting views", chosen):
             view = views[index]
-            hits = rasterizer.trace(view.camera.limited_to(settings.working_size))
-            photo, size = view.limited_to(PHOTO_SIZE).photo(), (hits.camera.width, hits.camera.height)
+            hits = masked_hits(rasterizer, view.limited_to(settings.working_size))
+            photo, size = masked_photo(view.limited_to(PHOTO_SIZE)), (hits.camera.width, hits.camera.height)
             prepared = cache(partial(self._prepare, photo, size))
             masks = self._grid_masks(photo, size, prepared)
             keyframes.append(Keyframe(view, hits.voxels(), masks, Alignment.none()))

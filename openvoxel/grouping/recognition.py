@@ -81,6 +81,7 @@ class Recogniser:
 
     superpoints: RegionGraph
     moments: Moments
+    eyes: np.ndarray  # [F, 3] the cameras, in the frame of the moments
     superpoint_of_voxel: np.ndarray  # [N] -1 = none
     keyframes: Sequence[Keyframe]
     embedder: CropEmbedder

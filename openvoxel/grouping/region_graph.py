@@ -73,15 +73,20 @@ class RegionGraph:
         (unit, seen), (first, second) = self._unit_vectors(size_power, leak), self.edges.T
         return (unit[first] * unit[second]).sum(axis=1) / ((seen[first] * seen[second]).sum(axis=1) + 1e-9)
 
-    def bridged(self, hosts: np.ndarray, min_consensus: float, size_power: float, leak: float) -> RegionGraph:
-        """With an edge also from each of ``hosts`` [R] to the smaller regions that agree with it so well."""
+    def bridged(
+        self, hosts: np.ndarray, guests: np.ndarray, min_consensus: float, size_power: float, leak: float
+    ) -> RegionGraph:
+        """With edges only across gaps: from each of ``guests`` [R] to the largest host that agrees."""
         unit, seen = self._unit_vectors(size_power, leak)
         agreed = (unit[hosts] @ unit.T).tocoo()
         first, second = np.flatnonzero(hosts)[agreed.row], agreed.col
         pairs = np.stack([first, second], axis=1)
         pairs = pairs[agreed.data >= min_consensus * (seen[first] * seen[second]).sum(axis=1)]
-        pairs = pairs[self.sizes[pairs[:, 0]] > self.sizes[pairs[:, 1]]]
-        return replace(self, edges=distinct_pairs(np.concatenate([self.edges, pairs])))
+        pairs = pairs[guests[pairs[:, 1]] & (self.sizes[pairs[:, 0]] > self.sizes[pairs[:, 1]])]
+        # With two hosts, a guest would tie those together.
+        pairs = pairs[np.argsort(-self.sizes[pairs[:, 0]], kind="stable")]
+        pairs = distinct_pairs(pairs[np.unique(pairs[:, 1], return_index=True)[1]])
+        return replace(self, edges=pairs[~np.isin(pairs @ [len(self), 1], self.edges @ [len(self), 1])])
 
     def _unit_vectors(self, size_power: float, leak: float) -> tuple[csr_array, csr_array]:
         """[R, M] for each frame a unit vector over its masks, times [R, F] the frame's weight."""

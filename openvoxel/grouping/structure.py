@@ -16,9 +16,11 @@ NAMES = {FLOOR: "floor", WALL: "wall", CEILING: "ceiling"}
 UNUSUAL_ODDS = 0.1  # of a floor off the floor's height, or of a wall that is not upright
 SURE_FLOOR = 0.4  # the probability from which a level region tells the floor's height
 LEAST_SHARE = 0.01  # of some picture, which a floor, a wall or a ceiling fills
+EITHER_SIDE = 0.1  # the share of the cameras from which a side of a surface was passed
 # In the cameras' height above the floor:
 FLOOR_THICKNESS = 0.08  # twice as much for a large flat surface, over which poses drift
 WELL_BELOW = 0.15
+LARGE_LEVEL = 0.1  # of all level surfaces
 MOST_BELOW = 0.1  # the share of all surfaces that may lie well below a floor
 # A wall is a plane:
 SAME_HEADING = np.cos(np.radians(20))
@@ -27,34 +29,55 @@ LEAST_WALL = 0.004  # of all surfaces
 
 
 def kinds(
-    seen: Recognition, moments: Moments, classifier: NounClassifier, options: ConsensusOptions
+    seen: Recognition,
+    moments: Moments,
+    eyes: np.ndarray,
+    classifier: NounClassifier,
+    options: ConsensusOptions,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[R] THING, FLOOR, WALL or CEILING, and the confidence in it. ``moments`` are from the cameras."""
+    """[R] THING, FLOOR, WALL or CEILING, and the confidence in it.
+
+    ``moments`` and the cameras' positions ``eyes`` [F, 3] are from the middle of those.
+    """
     wholes = classifier.as_wholes(seen.probabilities) * seen.known[:, None]
     floor, wall, ceiling = (wholes @ classifier.named(*names) for names in (UNDERFOOT, ["wall"], ["ceiling"]))
     level, upright = moments.mean(moments.level) > 0.4, moments.mean(moments.upright) > 0.5
     heights, floor_odds = moments.mean(moments.position)[:, 2], np.zeros(len(floor))
     height = _floor_height(heights, moments.area, floor * (level & (floor > SURE_FLOOR)))
+    off_level = UNUSUAL_ODDS
+    if height is None and (height := _height_under_furniture(heights, moments.area * level * seen.flatness)):
+        floor, off_level = floor + options.plain_surface * level, 0
     if height is not None:
         off_floor = np.sqrt((heights - height) ** 2 + moments.covariances()[:, 2, 2].clip(min=0))
         floor_odds = np.where(
             off_floor < FLOOR_THICKNESS * (1 + seen.flatness) * -height,
             options.floor_odds,
-            level * UNUSUAL_ODDS,
+            level * off_level,
         )
         # In a room, a large plain surface is structure unless it is known to be something else.
         plain = options.plain_surface * seen.flatness
         floor, wall, ceiling = floor + plain / 4, wall + plain, ceiling + plain * ~upright
+    wall_odds = np.where(upright, options.wall_odds, UNUSUAL_ODDS)
+    wall_odds *= options.free_standing ** (seen.flatness * _stands_free(moments, eyes))
     odds = np.stack(
         [
             ((wholes * ~classifier.called(STRUCTURE)) @ classifier.kind_of).max(axis=1),
             floor * floor_odds,
-            wall * np.where(upright, options.wall_odds, UNUSUAL_ODDS),
+            wall * wall_odds,
             ceiling * (heights > 0) * np.where(upright, 1, options.wall_odds),
         ],
         axis=1,
     )
     return odds.argmax(axis=1), odds.max(axis=1) / odds.sum(axis=1).clip(min=1e-30)
+
+
+def _stands_free(moments: Moments, eyes: np.ndarray) -> np.ndarray:
+    """[R] as the back of a chair does, which looks like a wall from near."""
+    middles, covariances = moments.mean(moments.position), moments.covariances()
+    normals = np.linalg.eigh(covariances[:, :2, :2])[1][:, :, 0]
+    ahead = (np.einsum("rfi,ri->rf", eyes[:, :2] - middles[:, None, :2], normals) > 0).mean(axis=1)
+    tops = middles[:, 2] + 2 * np.sqrt(covariances[:, 2, 2].clip(min=0))
+    return (tops < 0) & (np.minimum(ahead, 1 - ahead) > EITHER_SIDE)
 
 
 def _floor_height(heights: np.ndarray, areas: np.ndarray, chances: np.ndarray) -> float | None:
@@ -66,6 +89,12 @@ def _floor_height(heights: np.ndarray, areas: np.ndarray, chances: np.ndarray) -
     height = float(heights[order[np.searchsorted(totals, totals[-1] / 2)]])
     below = areas[heights < height - WELL_BELOW * -height].sum()
     return height if below < MOST_BELOW * areas.sum() else None
+
+
+def _height_under_furniture(heights: np.ndarray, areas: np.ndarray) -> float | None:
+    """Of the lowest large level surface, if another stands well above it. It is a floor, however it looks."""
+    large = np.sort(heights[(areas > LARGE_LEVEL * areas.sum()) & (heights < 0)])
+    return float(large[0]) if len(large) and large[-1] > large[0] * (1 - 2 * WELL_BELOW) else None
 
 
 def wall_planes(

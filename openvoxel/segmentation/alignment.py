@@ -9,6 +9,7 @@ import numpy as np
 
 from openvoxel.capture.views import View
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.masking import usable_pixels
 
 SIZE = 512
 # Of the longer side. A pose's error moves a whole neighbourhood alike, and anything finer is noise.
@@ -32,7 +33,7 @@ class Alignment:
         if size.min() < LEAST_SIDE:
             return cls.none()
         picture, photo = rasterizer.render(view.camera), cv2.cvtColor(view.photo(), cv2.COLOR_RGB2GRAY)
-        solid = picture.hits.solid.cpu().numpy()
+        solid = picture.hits.solid.cpu().numpy() & usable_pixels(view)
         rendered = cv2.cvtColor((picture.color.cpu().numpy() * 255).astype(np.uint8), cv2.COLOR_RGB2GRAY)
         rendered = np.where(solid, rendered, photo)
         matcher = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)

@@ -17,6 +17,7 @@ from openvoxel.geometry.camera import Camera
 from openvoxel.models.roles import ImageEmbedder, Region
 from openvoxel.models.streams import side_by_side
 from openvoxel.scenemap.observations import Observation
+from openvoxel.segmentation.masking import masked_photo
 from openvoxel.segmentation.masks import main_box
 from openvoxel.stages import Checkpoints, Progress, digest
 
@@ -69,7 +70,8 @@ class Photos:
             if name in rows:
                 turns = view.camera.quarter_turns(self.up)
                 # No smaller than the masks, of which a sliver could vanish.
-                photo = _turned(view.limited_to(max(size, *observations[rows[name][0]].shape)).photo(), turns)
+                side = max(size, *observations[rows[name][0]].shape)
+                photo = _turned(masked_photo(view.limited_to(side)), turns)
                 yield {row: (photo, _turned(observations[row].mask(), turns)) for row in rows[name]}
 
 

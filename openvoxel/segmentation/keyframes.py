@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 
 from openvoxel.capture.views import View, evenly_spaced
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.segmentation.masking import masked_hits
 from openvoxel.stages import Progress
 from openvoxel.voxels.octree import ancestors
 
@@ -76,7 +77,7 @@ def _survey(
     patches, patch_of = ancestors(model.paths, model.levels, options.patch_levels).unique(return_inverse=True)
     rows, columns, pixels, detail = [], [], [], []
     for row, view in enumerate(progress.track("Choosing keyframes", views)):
-        hits = rasterizer.trace(view.camera.limited_to(SURVEY_SIZE))
+        hits = masked_hits(rasterizer, view.limited_to(SURVEY_SIZE))
         edges = edge_strength(view.limited_to(DETAIL_SIZE).photo(), (hits.camera.width, hits.camera.height))
         seen, which = np.unique(patch_of[hits.voxel[hits.solid]].cpu().numpy(), return_inverse=True)
         rows.append(np.full(len(seen), row))

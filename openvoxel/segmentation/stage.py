@@ -13,6 +13,7 @@ import torch
 from openvoxel.capture.views import View
 from openvoxel.models.roles import Segmenter
 from openvoxel.models.streams import side_by_side
+from openvoxel.segmentation.masking import masked_photo
 from openvoxel.segmentation.masks import Masks
 from openvoxel.segmentation.prompting import PromptOptions, segment_photo
 from openvoxel.stages import Checkpoints, Progress, digest
@@ -36,7 +37,7 @@ class Segmentation:
 
         def segmented(view: View) -> Masks:
             turns, camera = view.camera.quarter_turns(up), view.camera.limited_to(self.size)
-            photo = np.ascontiguousarray(np.rot90(view.limited_to(PHOTO_SIZE).photo(), turns))
+            photo = np.ascontiguousarray(np.rot90(masked_photo(view.limited_to(PHOTO_SIZE)), turns))
             size = (camera.height, camera.width) if turns % 2 else (camera.width, camera.height)
             name = digest(photo, size, self.options)
             if (masks := Masks.stored(self.store, name, size)) is None:
