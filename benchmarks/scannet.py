@@ -25,13 +25,14 @@ from openvoxel.batch.spreading import Failure, spread
 from openvoxel.cli import options
 from openvoxel.cli.main import run_app
 from openvoxel.cli.terminal import print_table, printable, showing_progress
-from openvoxel.errors import CaptureError, OpenVoxelError, SetupError
+from openvoxel.errors import OpenVoxelError, SetupError
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.evaluation.point_trial import PointTrial, Truth
 from openvoxel.export.destination import write_all
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.servers import Servers
 from openvoxel.scene.request import Request
+from openvoxel.typed_files import read_names
 
 PAPERS_SCANS = [f"scene{number:04}_00" for number in (0, 62, 70, 97, 140, 200, 347, 400, 590, 645)]
 LAYOUT = f"SCAN/SCAN{scannet_labels.LABELS}"
@@ -151,12 +152,7 @@ def main(models: ModelLibrary | None = None) -> None:
 
 
 def _listed(split: Path) -> str:
-    try:
-        return ",".join(split.read_text("utf-8-sig").split())
-    except (OSError, UnicodeError) as error:
-        raise CaptureError(
-            f"{split} cannot be read ({error}). Give a file with a scan on each line."
-        ) from error
+    return ",".join(word for name in read_names(split) for word in name.split())
 
 
 def _truths(
