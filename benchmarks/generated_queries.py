@@ -32,7 +32,7 @@ SIDES = {
     -1: ("the leftmost object on the table", "the item on the table that is furthest to the left"),
     1: ("the right-most thing on the table", "the object on the table, on the far right"),
 }
-BESIDE = {-1: "the thing just to the left of the {}", 1: "what is on the right-hand side of the {}"}
+BESIDE = {-1: "the thing just to the left of the {}", 1: "the item on the right-hand side of the {}"}
 ABSENT = (
     "violin, toaster, laptop, a pair of scissors, sneaker, wristwatch, pineapple, cat, hammer, candle, "
     "an open suitcase, toothbrush, a slice of pizza, headphones, skateboard, "
@@ -90,9 +90,9 @@ def main() -> None:
     present = [text for thing in tabletop.things for text in (thing.name, thing.description)]
     for kind, texts in (("present", present), ("absent", ABSENT.split(", "))):
         answers = [scene.query(text) for text in texts]
-        best = sorted((answer.instances or answer.candidates)[0].score for answer in answers)
+        best = sorted((answer.instances or answer.candidates)[0].confidence for answer in answers)
         matched = sum(bool(answer.ids) for answer in answers)
-        print(f"{kind}: {matched} of {len(texts)} match; scores {' '.join(f'{s:.3f}' for s in best)}")
+        print(f"{kind}: {matched} of {len(texts)} match; confidences {' '.join(f'{s:.2f}' for s in best)}")
 
 
 if __name__ == "__main__":

@@ -15,10 +15,13 @@ from openvoxel.geometry.camera import Camera
 from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.relations.shapes import Shapes
-from openvoxel.retrieval.finding import find_by_plan
-from openvoxel.retrieval.matcher import Matcher
+from openvoxel.retrieval.attributes import Attributes
+from openvoxel.retrieval.executor import Executor
+from openvoxel.retrieval.finding import find_by_readings
 from openvoxel.retrieval.parser import parse
-from openvoxel.retrieval.search import Search, Sight
+from openvoxel.retrieval.scorer import Embedders, Scorer
+from openvoxel.retrieval.space import QueryView, Space
+from openvoxel.scene.stage_models import vocabulary_of
 from openvoxel.scenemap.embeddings import Embeddings
 from openvoxel.scenemap.entries import SceneObject
 from openvoxel.scenemap.groups import Groups
@@ -30,6 +33,7 @@ KINDS = ("jar", "stool", "crate", "lamp", "ladder", "radio", "bucket", "fern", "
 QUERIES = (
     "the jar",
     "all the crates",
+    "something to boil water in",
     "the lamp on the stool",
     "the bucket closest to the ladder",
     "the thing between the fern and the helmet",
@@ -67,13 +71,20 @@ def main() -> None:
     ]
     up = np.array([0.0, 0.0, 1.0])
     shapes = Shapes(points, np.full(len(points), 0.02), groups.voxel_rows(), up)
-    matcher = Matcher(objects, embeddings, groups, pictures, texts, settings.query)
+    nouns = library.noun_embedder(settings.models.image_embedder, int8=settings.caption.int8)
+    embedders = Embedders(pictures, texts, nouns, library.gloss_embedder(settings.models.text_embedder))
+    scorer = Scorer(objects, embeddings, vocabulary_of(settings), embedders)
     camera = Camera.looking_at(np.array([10, -5, 3]), np.array([10, 10, 0]), up, (640, 480), 500)
-    sight = Sight(camera, np.arange(1, OBJECTS + 1))
+    space = Space(objects, groups, lambda: shapes, {}, 1.0, QueryView(camera, np.arange(1, OBJECTS + 1)))
+    executor = Executor(scorer, Attributes(objects, embeddings.image, nouns), space)
+
+    def answer(query: str) -> None:
+        scorer.forget()
+        find_by_readings(parse(query, scorer.lexicon), executor)
+
     print(machine())
     for query in QUERIES:
-        search = Search(matcher, groups, lambda: shapes, sight)
-        print(f"{seconds(partial(find_by_plan, parse(query), search)):.2f} s  {query}")
+        print(f"{seconds(partial(answer, query)):.2f} s  {query}")
 
 
 if __name__ == "__main__":

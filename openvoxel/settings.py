@@ -248,7 +248,7 @@ class QuerySettings(_Section):
     )
     refine: bool = Field(True, description="chat: first put the query into the captions' form")
     show_view: bool = Field(False, description="show the chat model a rendering of the query's view")
-    min_score: float = Field(0.095, description="embeddings: least score of a match")
+    min_confidence: float = Field(0.25, gt=0, le=1, description="embeddings: least confidence of a match")
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
     mask: Literal["visible", "isolated"] = Field(
         "visible", description="the pixels that show the object, or the object rendered with nothing in front"

@@ -205,7 +205,7 @@ class Models:
         self.asked_for.append(name)
         return ColourEmbedder()
 
-    text_embedder = image_embedder
+    text_embedder = gloss_embedder = image_embedder
 
     def noun_embedder(self, name, int8=False):
         return ColourNouns()

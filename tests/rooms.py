@@ -2,21 +2,29 @@
 
 import re
 import zlib
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from openvoxel.geometry.box import Box
 from openvoxel.geometry.camera import Camera
 from openvoxel.relations.shapes import Shapes
-from openvoxel.retrieval.finding import find_by_plan
-from openvoxel.retrieval.matcher import Matcher
+from openvoxel.retrieval.attributes import Attributes
+from openvoxel.retrieval.executor import Executor
+from openvoxel.retrieval.finding import find_by_readings
 from openvoxel.retrieval.parser import parse
-from openvoxel.retrieval.search import Search, Sight
+from openvoxel.retrieval.questions import answered
+from openvoxel.retrieval.scorer import Embedders, Scorer
+from openvoxel.retrieval.space import QueryView, Space
+from openvoxel.scene.stage_models import vocabulary_of
 from openvoxel.scenemap.embeddings import Embeddings
 from openvoxel.scenemap.entries import SceneObject
 from openvoxel.scenemap.groups import Groups
-from openvoxel.settings import QuerySettings
+from openvoxel.scenemap.vocabulary import STRUCTURE_NAMES
+from openvoxel.settings import Settings
 
+VOCABULARY = vocabulary_of(Settings())
 VOXEL = 0.01
 IGNORED = {"a", "an", "the", "photo", "of", "my", "thing"}
 
@@ -33,23 +41,33 @@ def box(x, y, z, length, width, height, *, open_top=False):
     return np.concatenate(faces) + np.array([x, y, z + half[2]])
 
 
+@cache
+def word_vector(word):
+    return np.random.default_rng(zlib.crc32(word.encode())).standard_normal(512, np.float32)
+
+
 class WordEmbedder:
-    """Texts are as alike as the words that they share, at about SigLIP's scale."""
+    """Texts are as alike as the words that they share."""
 
     def embed_texts(self, texts):
-        vectors = np.zeros((len(texts), 2048), np.float32)
+        return self._vectors(tuple(texts))
+
+    @staticmethod
+    @cache
+    def _vectors(texts):
+        vectors = np.full((len(texts), 512), 1e-6, np.float32)
         for vector, text in zip(vectors, texts, strict=True):
             words = [
                 word.removesuffix("s") for word in re.findall(r"\w+", text.lower()) if word not in IGNORED
             ]
             for index, word in enumerate(words, 1):
-                vector[zlib.crc32(word.encode()) % len(vector)] += 2 if index == len(words) else 1
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-9)
+                vector += word_vector(word) * (2 if index == len(words) else 1)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 class Room:
-    def __init__(self, things, parts=(), turn=None, scale=1.0):
-        """``things`` are (name, points), and ``parts`` (name, parent's name, points)."""
+    def __init__(self, things, parts=(), turn=None, scale=1.0, renamed=(), eye=(0, -1.5, 1.5)):
+        """``things`` are (name, points) and ``parts`` (name, parent's name, points), seen from ``eye``."""
         self._turn, self._scale = np.eye(3) if turn is None else turn, scale
         self.names = [thing[0] for thing in (*things, *parts)]
         clouds = [thing[-1] for thing in (*things, *parts)]
@@ -63,9 +81,18 @@ class Room:
         objects = [
             SceneObject(
                 id=id_,
-                kind="part" if id_ > len(things) else "thing",
+                kind="part"
+                if id_ > len(things)
+                else "structure"
+                if name.endswith(STRUCTURE_NAMES)
+                else "thing",
                 confidence=1,
-                **dict.fromkeys(["caption", "category", "description"], name),
+                caption=name,
+                description=name,
+                category=name if name in renamed else name.rpartition(" ")[2],
+                appearance=name.rpartition(" ")[0],
+                upright_box=self.shapes.upright_box(id_) if len(things) < 100 else None,
+                renamed=name in renamed,
                 voxels=len(rows[id_]),
                 parent=self.groups.parent_of.get(id_),
                 **nowhere,
@@ -74,18 +101,26 @@ class Room:
         ]
         embedder = WordEmbedder()
         vectors = embedder.embed_texts(self.names)
-        embeddings = Embeddings(0.16 * vectors, vectors[:, None])
-        self.matcher = Matcher(objects, embeddings, self.groups, embedder, embedder, QuerySettings())
+        scorer = Scorer(
+            objects, Embeddings(vectors, vectors[:, None]), VOCABULARY, Embedders(*[embedder] * 4)
+        )
+        space = Space(
+            objects, self.groups, lambda: self.shapes, {"": self.sight(eye, (0, 1, 0)).camera}, 1 / scale
+        )
+        self.executor = Executor(scorer, Attributes(objects, vectors, embedder), space)
 
     def in_world(self, points):
         return self._scale * (np.asarray(points) + 1000) @ self._turn.T
 
     def sight(self, eye, target, hidden=()):
         camera = Camera.looking_at(self.in_world(eye), self.in_world(target), self._turn[:, 2], (64, 48), 50)
-        return Sight(camera, np.array([id_ for id_, name in enumerate(self.names, 1) if name not in hidden]))
+        return QueryView(
+            camera, np.array([id_ for id_, name in enumerate(self.names, 1) if name not in hidden])
+        )
 
     def find(self, text, sight=None):
-        return find_by_plan(parse(text), Search(self.matcher, self.groups, lambda: self.shapes, sight))
+        executor = replace(self.executor, space=replace(self.executor.space, view=sight))
+        return answered(find_by_readings(parse(text, executor.scorer.lexicon), executor), executor)
 
     def found(self, text, sight=None):
         return [self.names[match.ids[0] - 1] for match in self.find(text, sight).matches]

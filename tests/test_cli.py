@@ -87,7 +87,7 @@ def test_captions_stay_text_in_a_table(capsys):
         ("caption -s scene --prompts capture", "holds no prompt"),
         ("run capture -s new --set capture.test_views=view_01,view_77", "no view 'view_77'"),
         ("batch capture -s new --profile huge", "no profile 'huge'"),
-        ("query 'the blue one on the left' -s scene", "--view"),
+        ("query 'the blue one nearest to me' -s scene", "--view"),
         ("caption -s scene --set caption.up=0,0,0", "all zeros"),
         ("eval nothing.json -s scene", "nothing.json cannot be read"),
         ("eval capture/transforms.json -s scene", "JSON list"),

@@ -55,7 +55,7 @@ def test_a_name_serves_as_an_anchor_a_placement_and_a_class(scene, id_of):
     scene.label(["blue", "workbench"])
     scene.rename(id_of["wooden table"], "workbench")
     assert scene.object(id_of["blue mug"]).caption.endswith("for testing, on the workbench")
-    [check] = scene.query("the blue thing on the workbench").reasons[0].checks
+    _, check = scene.query("the blue thing on the workbench").reasons[0].checks
     assert check.anchors == [[id_of["wooden table"]]] and check.truth > 0.5
     on_the_table = scene.latest_labels().at(np.array([[0, -0.38, 0.72]]))
     assert on_the_table.labels.tolist() == [1] and on_the_table.uncertainty[0] < 0.01

@@ -60,7 +60,7 @@ def test_a_list_as_people_type_it():
     ]
 
 
-@pytest.mark.parametrize("text", ["net\noar, buoy", "net\n| x", "net\na|b|c|d|e", "net\n" + "x" * 101])
+@pytest.mark.parametrize("text", ["net\noar, buoy", "net\n| x", "net\na|b|c|d|e|f", "net\n" + "x" * 101])
 def test_a_wrong_line_is_named(text):
     with pytest.raises(ValueError, match="line 2 of own"):
         Vocabulary.parse({"own": text})

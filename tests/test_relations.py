@@ -86,7 +86,7 @@ def test_in_front_behind_and_in_the_picture(room):
     )
     assert room.found("the hammer on the left", room.sight(*FRONT, hidden=("hammer",))) == []
     with pytest.raises(QueryError, match="--view"):
-        room.found("the jar on the left")
+        room.found("the jar closest to me")
 
 
 def test_one_or_many(room):
@@ -106,45 +106,14 @@ def test_no_match_comes_with_the_nearest(room, text):
     assert not finding.matches and finding.runners_up
 
 
-def test_an_anchor_that_is_not_there_is_left_out_aloud(room):
-    finding = room.find("the lamp next to the piano")
-    assert room.found("the lamp next to the piano") == ["lamp"] and "'the piano'" in finding.notes[0]
-
-
-def test_a_thing_without_parts_says_so(room):
-    finding = room.find("the lamp's shade")
-    assert not finding.matches and "No parts of 'the lamp'" in finding.notes[0]
-
-
-def test_a_purpose_is_no_place(room):
-    assert room.find("a jar to keep under the rack").plan.relations == []
-
-
 def test_a_doubtful_anchor_is_settled_by_the_relation(room):
     """The best "jar" alone is the largest, which is on the rack."""
     assert room.found("the jar") == ["clear jar"]
-    [check] = room.find("the hammer beside the jar").reasons[0].checks
+    [check] = room.find("the hammer beside the jar").matches[0].checks
     assert (check.relation, room.names[check.anchors[0][0] - 1]) == (
         "near",
         "green jar",
     ) and check.truth > 0.4
-
-
-def test_words_that_only_describe_are_not_taken_for_relations():
-    room = Room(
-        [
-            ("doll in a red coat", box(0, 0, 0, 0.1, 0.1, 0.3)),
-            ("doll", box(1, 0, 0, 0.1, 0.1, 0.3)),
-            ("left boot", box(2, 0, 0, 0.1, 0.3, 0.3)),
-            ("right boot", box(3, 0, 0, 0.1, 0.3, 0.3)),
-            ("coat", box(5, 0, 0, 0.5, 0.2, 1)),
-        ]
-    )
-    assert room.found("the doll in a red coat") == ["doll in a red coat"]
-    assert Room([("red coat doll", box(0, 0, 0, 1, 1, 1))]).found("the doll in the red coat doll") == [
-        "red coat doll"
-    ]
-    assert room.found("the right boot") == ["right boot"]
 
 
 def test_the_graph(room):

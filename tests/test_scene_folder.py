@@ -44,7 +44,7 @@ def contents(folder):
     ("changes", "redone"),
     [
         ({}, []),
-        ({"query.min_score": 0.5}, []),
+        ({"query.min_confidence": 0.5}, []),
         ({"caption.views": 1}, ["caption"]),
         ({"models.describer": "another"}, ["caption"]),
         ({"group.max_views": 3}, ["group", "caption"]),

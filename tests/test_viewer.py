@@ -132,7 +132,7 @@ def test_search_from_where_the_user_looks_and_the_list(user, scene, id_of):
             min(ids, key=lambda id_: scene.camera(view).project(np.array(scene.object(id_).center))[0][0])
         )
         user.has_chosen(winners[-1])
-        expect(page.locator(".card")).to_contain_text("Score")
+        expect(page.locator(".card")).to_contain_text("Match confidence")
     assert set(winners) == set(ids)
     user.pick("Show", "Objects")
     assert np.abs(np.median(user.pixels_of(winners[-1]), axis=0) - [310, 380]).max() < 50

@@ -21,6 +21,8 @@ def print_json(answer: Answer, view: str | None, *, explain: bool) -> None:
         "query": answer.query,
         "refined": answer.refined,
         "view": view,
+        "value": answer.value,
+        "sentence": answer.sentence,
         "ids": answer.ids,
         "instances": [asdict(instance) for instance in answer.instances],
         "candidates": [asdict(instance) for instance in answer.candidates],
@@ -33,12 +35,17 @@ def print_json(answer: Answer, view: str | None, *, explain: bool) -> None:
 
 def print_answer(answer: Answer) -> None:
     others = "; ".join(f"{c.ids[0]} ({c.caption.partition(',')[0]})" for c in answer.candidates)
+    if answer.value is not None:
+        print(printable(answer.sentence))
+        others = ""
+        if not answer.ids:
+            return
     if not answer.ids:
         nearest = f" Nearest: {others}." if others else ""
         print(printable(f"Nothing matches {answer.query!r}.{nearest}"), file=sys.stderr)
         return
-    rows = [(_ids(i.ids), f"{i.score:.2f}", point(i.center), i.caption) for i in answer.instances]
-    print_table(["ids", "score", "center", "caption"], rows)
+    rows = [(_ids(i.ids), f"{i.confidence:.2f}", point(i.center), i.caption) for i in answer.instances]
+    print_table(["ids", "confidence", "center", "caption"], rows)
     if others:
         print(printable(f"Runners-up: {others}."), file=sys.stderr)
 
@@ -58,12 +65,12 @@ def print_explanation(answer: Answer, objects: Mapping[int, SceneObject]) -> Non
     rows = [
         (
             named(reason.ids),
-            *(f"{value:.3f}" for value in (reason.looks, reason.score - reason.looks, reason.belief)),
+            *(f"{value:.2f}" for value in (reason.looks, reason.score, reason.belief)),
             "; ".join(f"{told(check)}: {check.truth:.2f}" for check in reason.checks),
         )
         for reason in answer.reasons
     ]
-    print_table(["candidate", "looks", "caption", "belief", "relations"], rows)
+    print_table(["candidate", "similarity", "log odds", "confidence", "conditions"], rows)
 
 
 def print_objects(scene_map: SceneMap, metres_per_unit: float | None, *, parts: bool) -> None:

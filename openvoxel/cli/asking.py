@@ -27,7 +27,7 @@ from openvoxel.errors import QueryError
 
 
 def query(
-    text: Annotated[str, typer.Argument(help="What to find, in your own words.")],
+    text: Annotated[str | None, typer.Argument(help="What to find or to ask, in your own words.")] = None,
     scene: SceneOption = HERE,
     view: Annotated[str | None, typer.Option(metavar="NAME", help="The photo to draw the answer in.")] = None,
     mask: Annotated[
@@ -39,6 +39,9 @@ def query(
     image: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A picture to show the chat model with the text.")
     ] = None,
+    plan: Annotated[
+        str | None, typer.Option(metavar="JSON", help="A typed plan in place of the text, for programs.")
+    ] = None,
     every: Annotated[bool, typer.Option("--all", help="Give each instance, not only the best.")] = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show the plan, the evidence and the scores.")
@@ -49,7 +52,7 @@ def query(
     chat_url: ChatUrl = None,
     prompts: Prompts = None,
 ) -> None:
-    """Find an object by text. Prints its ids, score, position and caption."""
+    """Find things, or answer a question about them. Prints ids, confidence, position and caption."""
     values = changed_settings(changes, prompts)
     if view is None and (mask or overlay):
         raise QueryError("--mask and --overlay draw on a photo. Name one with --view.")
@@ -68,7 +71,7 @@ def query(
             raise QueryError(f"{taken[0]} is a photo of the capture. Write the picture elsewhere.")
         photo = opened.photo(view) if view and overlay else None
         shown = None if image is None else pictures.read_picture(image)
-        answer = opened.query(text, view, image=shown, every=every)
+        answer = opened.query(text, view, plan=plan, image=shown, every=every)
         for note in answer.notes:
             progress.note(note)
     if answer.mask is not None:
@@ -86,7 +89,7 @@ def query(
         answers.print_answer(answer)
         if explain:
             answers.print_explanation(answer, opened.scene_map.by_id)
-    if not answer.ids:
+    if not answer.ids and answer.value is None:
         raise typer.Exit(NO_MATCH)
 
 

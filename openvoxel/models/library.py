@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from openvoxel.models.loading import Loader
 from openvoxel.models.roles import (
     Chat,
@@ -12,6 +14,7 @@ from openvoxel.models.roles import (
     Segmenter,
     TextEmbedder,
 )
+from openvoxel.models.text_cache import CachedTexts
 from openvoxel.settings import ChatSettings
 
 
@@ -47,9 +50,14 @@ class ModelLibrary:
 
     def noun_embedder(self, name: str, *, int8: bool = False) -> TextEmbedder:
         """The image embedder's text tower, with its answers kept from one scene to the next."""
-        from openvoxel.models.text_cache import CachedTexts
+        from openvoxel.models.layers import suits_int8
 
-        return CachedTexts(name, self._loader, int8)
+        int8 = int8 and suits_int8(self._loader.device)
+        return CachedTexts(name, self._loader, partial(self.image_embedder, name, int8=int8), int8)
+
+    def gloss_embedder(self, name: str) -> TextEmbedder:
+        """The text embedder, with its answers kept likewise."""
+        return CachedTexts(name, self._loader, partial(self.text_embedder, name))
 
     def region_embedder(self, name: str) -> RegionEmbedder:
         from openvoxel.models.embedders import Siglip

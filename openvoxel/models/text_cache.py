@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,18 +12,19 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from openvoxel.models.embedders import Siglip
-from openvoxel.models.layers import suits_int8
 from openvoxel.models.loading import Loader
+from openvoxel.models.roles import TextEmbedder
 
 TEXTS_AT_ONCE = 64
 
 
 class CachedTexts:
-    """SigLIP's text tower. The file lies in Hugging Face's cache, beside the model."""
+    """The file lies in Hugging Face's cache, beside the model. ``variant`` tells apart forms of one model."""
 
-    def __init__(self, name: str, loader: Loader, int8: bool) -> None:
-        self._name, self._loader, self._int8 = name, loader, int8 and suits_int8(loader.device)
+    def __init__(
+        self, name: str, loader: Loader, make: Callable[[], TextEmbedder], variant: object = ""
+    ) -> None:
+        self._name, self._loader, self._make, self._variant = name, loader, make, variant
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
         keys, path, known = [hashlib.sha256(text.encode()).hexdigest() for text in texts], self._path(), {}
@@ -31,7 +32,7 @@ class CachedTexts:
         with suppress(OSError, SafetensorError):
             known = load(path.read_bytes())
         if new := [(key, text) for key, text in zip(keys, texts, strict=True) if key not in known]:
-            embedder = Siglip(self._name, self._loader, self._int8)
+            embedder = self._make()
             for batch in self._loader.progress.batches("Embedding the vocabulary, once", new, TEXTS_AT_ONCE):
                 own_keys, own_texts = zip(*batch, strict=True)
                 known |= zip(own_keys, embedder.embed_texts(own_texts), strict=True)
@@ -43,7 +44,7 @@ class CachedTexts:
         from huggingface_hub.constants import HF_ASSETS_CACHE
 
         weights = self._loader.file(self._name, "model.safetensors", "model.safetensors.index.json").resolve()
-        identity = f"{weights} {weights.stat().st_mtime_ns} {self._int8}"
+        identity = f"{weights} {weights.stat().st_mtime_ns} {self._variant}"
         return Path(
             HF_ASSETS_CACHE, "openvoxel", f"{hashlib.sha256(identity.encode()).hexdigest()}.safetensors"
         )

@@ -13,7 +13,9 @@ PROBES = 96
 RING = (0.5, 1.6)
 # An upright sheet, such as a wall, is this many times as high and as long as it is thick.
 SHEET_RATIO = 3.0
+OVERHANG_WORTH = 0.5  # of a base that is not under the thing's middle, and may have been seen only in part
 HANGING_WORTH = 0.8
+FOOT_PLAY, FOOT_SHARE = 1.5, 0.1  # of the grain and of its size: how far a foot may be from its base
 WALLS_WITHIN = 2.0  # of a thing's own size
 
 
@@ -43,6 +45,23 @@ def rests_on(thing: Shape, base: Shape) -> float:
     # A base that is smaller than the thing shows in no ring.
     beneath = base.center[2] < bottom - grain and abs(base.bounds[1, 2] - bottom) <= play
     return float(max(around, beneath * ramp((reach < 1).mean(), 0.4, 0.8)))
+
+
+def stands_at(thing: Shape, base: Shape) -> float:
+    """Its foot touches the base, which does not rise there.
+
+    This holds on a crowded ledge too, where no ring of the base shows about the thing.
+    """
+    (bottom, top), grain = thing.bounds[:, 2], max(thing.grain, base.grain)
+    play, (middle, axes, halves) = FOOT_PLAY * grain + FOOT_SHARE * thing.size, base.footprint
+    is_over = thing.size < base.size and (np.abs((thing.center[:2] - middle) @ axes.T) < halves + play).all()
+    foot = thing.points[thing.points[:, 2] <= bottom + 0.25 * (top - bottom)][:PROBES]
+    distances, nearest = base.tree.query(foot, eps=0.2)
+    touched = base.points[nearest[distances.argmin()]]
+    about = base.points[np.linalg.norm(base.points[:, :2] - touched[:2], axis=1) < 2 * play]
+    rise = (np.quantile(about[:, 2], 0.8) - bottom) / (top - bottom + grain)
+    touches = ramp(distances.min() / (play + _spacing(base)), 2, 1)
+    return float(touches * ramp(rise, 0.6, 0.3) * (1 if is_over else OVERHANG_WORTH))
 
 
 def inside(thing: Shape, holder: Shape) -> float:

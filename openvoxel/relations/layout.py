@@ -10,9 +10,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from openvoxel.geometry.ramp import ramp
+from openvoxel.relations.contact import gap
 from openvoxel.relations.shapes import Shape
 
 SURFACE_POINTS = 400
+CORNER_REACH = 0.4  # of its own size: the gap to a wall at which a thing is half in its corner
 
 
 @dataclass(frozen=True)
@@ -124,3 +126,35 @@ def _in_direction(lead: np.ndarray, things: Layout, others: Layout) -> np.ndarra
     apart = cdist(things.centers, others.centers)
     scale = np.sqrt(np.outer(things.sizes, others.sizes))
     return ramp(lead / (apart + 1e-3 * scale), 0.05, 0.7) / (1 + 0.25 * box_gaps(things, others) / scale)
+
+
+def opposite(things: Layout, others: Layout, fronts: np.ndarray, other_fronts: np.ndarray) -> np.ndarray:
+    """Across from each other. ``fronts`` [T, 3] and ``other_fronts`` are level unit vectors."""
+    offsets = (things.centers[:, None] - others.centers) * [1, 1, 0]
+    ways = offsets / np.linalg.norm(offsets, axis=2, keepdims=True).clip(min=1e-30)
+    ahead, back = np.einsum("toi,oi->to", ways, other_fronts), -np.einsum("toi,ti->to", ways, fronts)
+    # One of two fronts is often wrong, as round things have none.
+    facing = ramp(ahead, 0.5, 0.95) + ramp(back, 0.5, 0.95)
+    clear = box_gaps(things, others, (0, 1)) / np.minimum.outer(things.sizes, others.sizes)
+    return facing / 2 * ramp(clear, -0.05, 0.3)
+
+
+def in_corner(things: Layout, walls: Layout, floors: Layout) -> np.ndarray:
+    """[T] by two walls that meet at an angle or, since walls are often hidden there, by a floor's corner."""
+    reach = CORNER_REACH * things.sizes[:, None]
+    truths = [np.zeros(len(things.shapes))]
+    if walls.shapes:
+        near = 1 / (1 + (gaps(things, walls) / reach) ** 2)
+        runs = np.array([wall.footprint[1][0] for wall in walls.shapes])
+        truths += [(near[:, :, None] * near[:, None] * (np.abs(runs @ runs.T) < 0.7)).max(axis=(1, 2))]
+    for middle, axes, halves in (floor.footprint for floor in floors.shapes):
+        spans = np.array(
+            [np.abs((own.points[:100, :2] - middle) @ axes.T).max(axis=0) for own in things.shapes]
+        )
+        truths += [(1 / (1 + ((halves - spans).clip(min=0) / reach) ** 2)).prod(axis=1)]
+    return np.max(truths, axis=0)
+
+
+def gaps(things: Layout, others: Layout) -> np.ndarray:
+    """Between their surfaces."""
+    return pairwise(gap, things, others, np.ones((len(things.shapes), len(others.shapes)), bool))

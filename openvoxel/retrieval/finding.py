@@ -1,27 +1,27 @@
-"""From a query to what is found, by a plan or by a chat model's reading of the map."""
+"""From a query to what is found, by the best of its readings or by a chat model's reading of the map."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from unicodedata import normalize
 
 import numpy as np
 
 from openvoxel.errors import QueryError
+from openvoxel.retrieval.executor import Candidates, Executor
 from openvoxel.retrieval.map_reader import MapReader
-from openvoxel.retrieval.matcher import Candidate, Matcher
-from openvoxel.retrieval.plan import Plan
-from openvoxel.retrieval.search import COMPARISONS, Search, Weighed
+from openvoxel.retrieval.parser import Reading
+from openvoxel.retrieval.plan import MAX_CHARACTERS, Plan
 from openvoxel.text import one_line
 
-MAX_QUERY_CHARACTERS = 1000
+Value = bool | int | float | str | tuple[float, ...] | None
 RUNNERS_UP = 4
-INSTANCE_FROM = 0.45  # the fit from which a thing is among "all" of its kind
 
 
 @dataclass(frozen=True)
 class Check:
-    """How one relation fared for one candidate."""
+    """How one condition fared for one candidate."""
 
     relation: str
     truth: float  # 0..1, with the belief in the anchors counted in
@@ -30,79 +30,95 @@ class Check:
 
 @dataclass(frozen=True)
 class Reason:
-    ids: list[int]
+    ids: list[int]  # one entry, or those that a chat model picked
     looks: float  # the image embedder's similarity
-    score: float  # with the captions' added
-    belief: float  # 0..1, with the relations counted in
+    score: float  # the log odds that it is of the kind
+    belief: float  # the confidence, with the conditions counted in
     checks: list[Check]
 
 
 @dataclass(frozen=True)
 class Finding:
-    matches: list[Candidate]  # may be empty
-    runners_up: list[Candidate]
+    matches: list[Reason]  # may be empty
+    runners_up: list[Reason]
     plan: Plan | None = None  # as it was carried out
-    reasons: list[Reason] = field(default_factory=list)  # for the matches, then the runners-up
     refined: str | None = None
     notes: list[str] = field(default_factory=list)
+    value: Value = None  # of a question
+    sentence: str = ""
 
 
 def checked_query(text: str) -> str:
-    if len(text) > MAX_QUERY_CHARACTERS:
-        raise QueryError(f"the query has {len(text):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
+    if len(text) > MAX_CHARACTERS:
+        raise QueryError(f"the query has {len(text):,} characters. Shorten it to {MAX_CHARACTERS:,}.")
     text = one_line(normalize("NFKC", text))
     if not any(character.isalnum() for character in text):
         raise QueryError('the query has no words. Say what to find, as in `openvoxel query "TEXT"`.')
     return text
 
 
-def find_by_plan(plan: Plan, search: Search, *, always_answer: bool = False) -> Finding:
-    weighed = search.weigh(plan)
-    candidates, notes = weighed.candidates, search.notes
-    passes = np.array([candidate.passes for candidate in candidates], bool)
-    # Without relations the matcher's own order stands.
-    ranked = np.argsort(-weighed.beliefs, kind="stable") if weighed.tests else np.arange(len(candidates))
-    ranked = ranked[np.argsort(~passes[ranked], kind="stable")].tolist()
-    chosen = ranked[:1] if passes.any() and (weighed.holds or always_answer) else []
-    if passes.any() and not chosen:
-        notes = [*notes, "Such things are there, but none of them is where the query says."]
-    if chosen and plan.every and not any(test.relation.kind in COMPARISONS for test in weighed.tests):
-        least = INSTANCE_FROM * weighed.fits.max()
-        chosen += [row for row in ranked[1:] if passes[row] and weighed.fits[row] >= least]
-    others = [row for row in ranked[: len(chosen) + RUNNERS_UP] if row not in chosen][:RUNNERS_UP]
-    beliefs = weighed.beliefs
+def find_by_readings(
+    readings: Sequence[Reading], executor: Executor, *, always_answer: bool = False
+) -> Finding:
+    """The reading that the scene bears out best, or the first if none gives a match."""
+    best, worth = None, 0.0
+    for reading in readings:
+        if best is None or reading.prior > worth:
+            found = find_by_plan(reading.plan, replace(executor, notes=[*reading.notes]))
+            own = reading.prior * found.matches[0].belief if found.matches else 0.0
+            if best is None or own > worth:
+                best, worth = found, own
+    assert best is not None
+    if always_answer and not best.matches:
+        return replace(best, matches=best.runners_up[:1], runners_up=best.runners_up[1:])
+    return best
+
+
+def find_by_plan(plan: Plan, executor: Executor) -> Finding:
+    found = executor.candidates(plan)
+    chosen = np.isin(found.rows, executor.matches(found, every=plan.every).rows)
+    if not chosen.any() and found.tests and len(executor.matches(replace(found, tests=[]), every=False).rows):
+        executor.notes.append("Such things are there, but none of them is as the query says.")
+    matches, others = np.flatnonzero(chosen), np.flatnonzero(~chosen)[:RUNNERS_UP]
+    reasons = _reasons(plan, found, np.r_[matches, others], executor)
     return Finding(
-        [candidates[row] for row in chosen],
-        [candidates[row] for row in others],
-        weighed.plan,
-        [_reason(weighed, row, float(beliefs[row])) for row in chosen + others],
-        notes=list(dict.fromkeys(notes)),
+        reasons[: len(matches)], reasons[len(matches) :], plan, notes=[*dict.fromkeys(executor.notes)]
     )
 
 
-def _reason(weighed: Weighed, row: int, belief: float) -> Reason:
-    checks = []
-    for test in weighed.tests:
-        partners = [] if test.partners is None else test.partners[row].tolist()
-        anchors = [anchor.candidates[index].ids for anchor, index in zip(test.anchors, partners, strict=True)]
-        checks.append(
-            Check("not " * test.relation.negated + test.relation.kind, float(test.truth[row]), anchors)
+def _reasons(plan: Plan, found: Candidates, places: np.ndarray, executor: Executor) -> list[Reason]:
+    objects, confidences = executor.scorer.objects, executor.confidences(found)
+    looks = executor.scorer.scores(plan.phrase).similarity if plan.phrase else np.zeros(len(objects))
+    return [
+        Reason(
+            [objects[found.rows[place]].id],
+            float(looks[found.rows[place]]),
+            float(found.log_odds[place]),
+            float(confidences[place]),
+            [
+                Check(
+                    test.name, float(test.truth[place]), [[objects[row].id] for row in test.partners[place]]
+                )
+                for test in found.tests
+            ],
         )
-    candidate = weighed.candidates[row]
-    return Reason(candidate.ids, candidate.looks, candidate.score, belief, checks)
+        for place in places
+    ]
 
 
-def find_by_reading(text: str, matcher: Matcher, reader: MapReader, picture: np.ndarray | None) -> Finding:
-    """The reader chooses. The scores only order a shortlist and the runners-up."""
-    ranked = matcher.ranked_ids(text)
-    reading = reader.read(text, ranked, picture)
+def find_by_reading(text: str, executor: Executor, reader: MapReader, picture: np.ndarray | None) -> Finding:
+    """The reader chooses. The scores only order a shortlist and the runners-up, and give the confidence."""
+    plan, scores = Plan(text), executor.scorer.scores(text)
+    order = np.argsort(-scores.log_odds, kind="stable")
+    ranked = Candidates(order, scores.log_odds[order], np.zeros(len(order)))
+    reasons = {own.ids[0]: own for own in _reasons(plan, ranked, np.arange(len(order)), executor)}
+    reading = reader.read(text, [*reasons], picture)
     notes = []
-    if reading.objects_read < len(ranked):
+    if reading.objects_read < len(reasons):
         notes.append(
-            f"The map's {len(ranked):,} objects are too many for the chat model's context. It read the "
+            f"The map's {len(reasons):,} objects are too many for the chat model's context. It read the "
             f"{reading.objects_read:,} whose looks and captions are nearest to the query."
         )
-    matches = [matcher.chosen(reading.ids, text)] if reading.ids else []
-    taken = {id_ for match in matches for id_ in match.ids}
-    others = [candidate for candidate in matcher.candidates(text) if taken.isdisjoint(candidate.ids)]
+    matches = [replace(reasons[reading.ids[0]], ids=reading.ids)] if reading.ids else []
+    others = [reason for id_, reason in reasons.items() if id_ not in reading.ids]
     return Finding(matches, others[:RUNNERS_UP], refined=reading.refined, notes=notes)

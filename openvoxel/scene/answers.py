@@ -10,7 +10,7 @@ import numpy as np
 
 from openvoxel.geometry.box import Box, Point
 from openvoxel.geometry.camera import Camera
-from openvoxel.retrieval.finding import Reason
+from openvoxel.retrieval.finding import Reason, Value
 from openvoxel.retrieval.plan import Plan
 
 
@@ -20,9 +20,10 @@ class Instance:
 
     ids: list[int]
     caption: str
-    score: float
+    score: float  # the image embedder's similarity to the query's words
     center: Point
     box: Box
+    confidence: float  # 0 to 1: that it is what was asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,8 @@ class Answer:
     notes: list[str] = field(default_factory=list)  # what the user should know of how it was found
     plan: Plan | None = None  # as it was carried out; None where a chat model read the map
     reasons: list[Reason] = field(default_factory=list, repr=False)  # for the instances, then the candidates
+    value: Value = None  # of a question: a count, a truth, metres, a colour or a place
+    sentence: str = ""  # the answer in words
 
     @property
     def ids(self) -> list[int]:

@@ -12,14 +12,18 @@ from openvoxel.models.library import ModelLibrary
 from openvoxel.models.roles import Chat
 from openvoxel.models.servers import Servers
 from openvoxel.raster.rasterizer import Hits
+from openvoxel.retrieval.attributes import Attributes
 from openvoxel.retrieval.chat_planner import plan_by_chat
-from openvoxel.retrieval.finding import Finding, find_by_plan, find_by_reading
+from openvoxel.retrieval.executor import Executor, RetrievalOptions
+from openvoxel.retrieval.finding import Finding, find_by_reading, find_by_readings
 from openvoxel.retrieval.map_reader import MapReader
-from openvoxel.retrieval.matcher import Matcher
-from openvoxel.retrieval.parser import parse
+from openvoxel.retrieval.parser import Reading, parse
 from openvoxel.retrieval.plan import Plan
-from openvoxel.retrieval.search import Search, Sight
+from openvoxel.retrieval.questions import answered
+from openvoxel.retrieval.scorer import Embedders, Scorer
+from openvoxel.retrieval.space import QueryView, Space
 from openvoxel.scene.contents import Contents
+from openvoxel.scene.stage_models import vocabulary_of
 from openvoxel.settings import Settings
 
 
@@ -30,34 +34,61 @@ class Finder:
     models: ModelLibrary
     servers: Servers
 
-    def find(self, text: str, hits: Hits | None, picture: np.ndarray | None, every: bool) -> Finding:
-        settings = self.settings.query
-        if settings.method == "chat":
+    def find(self, query: str | Plan, hits: Hits | None, picture: np.ndarray | None, every: bool) -> Finding:
+        settings, executor = self.settings.query, self.executor(hits)
+        if settings.method == "chat" and isinstance(query, str):
             if every:
                 raise QueryError(
                     "a chat model that reads the map gives one thing. Set query.method=embeddings."
                 )
-            return find_by_reading(text, self.matcher, self._reader, picture)
-        if settings.planner == "chat":
-            plan = plan_by_chat(self._chat, text, picture, self.settings)
-        else:
-            plan = parse(text) if settings.planner == "parser" else Plan(text, words=text)
-        sight = None if hits is None else Sight(hits.camera, self._visible_ids(hits))
-        search = Search(self.matcher, self.contents.groups, lambda: self.contents.shapes, sight)
-        return find_by_plan(
-            replace(plan, every=every or plan.every), search, always_answer=settings.always_answer
+            return answered(find_by_reading(query, executor, self._reader, picture), executor)
+        readings = [
+            replace(own, plan=replace(own.plan, every=every or own.plan.every or own.plan.ask == "count"))
+            for own in self._readings(query, picture)
+        ]
+        return answered(find_by_readings(readings, executor, always_answer=settings.always_answer), executor)
+
+    def executor(self, hits: Hits | None) -> Executor:
+        contents = self.contents
+        space = Space(
+            self.scorer.objects,
+            contents.groups,
+            lambda: contents.shapes,
+            {view.name: view.camera for view in contents.stored.views},
+            contents.metres_per_unit,
+            None if hits is None else QueryView(hits.camera, self._visible_ids(hits)),
+        )
+        return Executor(
+            self.scorer, self._attributes, space, RetrievalOptions(self.settings.query.min_confidence)
         )
 
     @cached_property
-    def matcher(self) -> Matcher:
+    def scorer(self) -> Scorer:
         embeddings, names = self.contents.embeddings(self.models)
-        return Matcher(
-            self.contents.scene_map.objects,
-            embeddings,
-            self.contents.groups,
+        embedders = Embedders(
             self.models.image_embedder(names.image_embedder),
             self.models.text_embedder(names.text_embedder),
-            self.settings.query,
+            self.models.noun_embedder(names.image_embedder, int8=self.settings.caption.int8),
+            self.models.gloss_embedder(names.text_embedder),
+        )
+        return Scorer(self.contents.scene_map.objects, embeddings, vocabulary_of(self.settings), embedders)
+
+    def _readings(self, query: str | Plan, picture: np.ndarray | None) -> list[Reading]:
+        planner = self.settings.query.planner
+        if isinstance(query, Plan):
+            return [Reading(query)]
+        if planner == "parser":
+            return parse(query, self.scorer.lexicon)
+        return [
+            Reading(
+                plan_by_chat(self._chat, query, picture, self.settings) if planner == "chat" else Plan(query)
+            )
+        ]
+
+    @cached_property
+    def _attributes(self) -> Attributes:
+        return Attributes(
+            self.scorer.objects, self.scorer.embeddings.image, self.scorer.embedders.cached_image
         )
 
     def _visible_ids(self, hits: Hits) -> np.ndarray:

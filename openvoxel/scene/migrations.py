@@ -28,7 +28,8 @@ def migrated_settings(values: dict[str, Any]) -> dict[str, Any]:
         del group["merge"]
     for gone in ("field", "views", "prompts", "part_prompts"):
         group.pop(gone, None)
-    query.pop("join_pieces", None)
+    for gone in ("join_pieces", "min_score"):
+        query.pop(gone, None)
     return values | {"group": group, "query": query}
 
 

@@ -21,9 +21,9 @@ from openvoxel.models.library import ModelLibrary
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.models.servers import Servers
 from openvoxel.raster.rasterizer import Hits, Rasterizer
-from openvoxel.retrieval.finding import checked_query
+from openvoxel.retrieval.finding import Reason, checked_query
 from openvoxel.retrieval.map_reader import checked_image
-from openvoxel.retrieval.matcher import Candidate
+from openvoxel.retrieval.plan import Plan, checked_plan
 from openvoxel.scene.answers import Answer, Frame, Instance
 from openvoxel.scene.contents import Contents, Stored
 from openvoxel.scene.corrections import Correction, Side, corrections_stamp, read_corrections
@@ -176,28 +176,41 @@ class Scene:
 
     def query(
         self,
-        text: str,
+        text: str | None = None,
         view: str | Camera | None = None,
         *,
+        plan: Plan | Mapping[str, Any] | str | None = None,
         image: np.ndarray | None = None,
         every: bool = False,
     ) -> Answer:
-        """What ``text`` describes and, with a view, its mask there.
+        """What ``text`` describes or asks and, with a view, its mask there.
 
+        ``plan`` takes the place of the text: a Plan, its JSON, or what that parses to.
         ``every`` asks for each instance. ``image`` [H, W, 3] uint8 is shown to the chat model with the text.
         """
-        text = checked_query(text)
+        if (text is None) == (plan is None):
+            raise QueryError("a query is a text or a plan. Give one of them.")
+        asked = checked_query(text or "") if plan is None else checked_plan(plan)
         self._folder.record("caption")
         camera = None if view is None else self.camera(view)
         hits = None if camera is None else self._rasterizer.trace(camera)
-        found = self._finder.find(text, hits, self._picture_for_chat(camera, image), every)
+        found = self._finder.find(asked, hits, self._picture_for_chat(camera, image), every)
         ids = [id_ for match in found.matches for id_ in match.ids]
         mask = (
             None if hits is None else self._mask(ids, hits, isolated=self.settings.query.mask == "isolated")
         )
         instances, candidates = ([*map(self._instance, kind)] for kind in (found.matches, found.runners_up))
         return Answer(
-            text, instances, candidates, mask, found.refined, found.notes, found.plan, found.reasons
+            str(asked),
+            instances,
+            candidates,
+            mask,
+            found.refined,
+            found.notes,
+            found.plan,
+            found.matches + found.runners_up,
+            found.value,
+            found.sentence,
         )
 
     def mask(self, ids: Sequence[int], view: str | Camera, *, isolated: bool = False) -> np.ndarray:
@@ -206,8 +219,8 @@ class Scene:
         return self._mask(ids, self._rasterizer.trace(self.camera(view)), isolated=isolated)
 
     def similarities(self, text: str) -> np.ndarray:
-        """Each entry's score for ``text``, in the map's order."""
-        return self._finder.matcher.scores(checked_query(text))
+        """For each entry, in the map's order, the log odds that it is what ``text`` describes."""
+        return self._finder.scorer.scores(checked_query(text)).log_odds.copy()
 
     @property
     def corrections(self) -> list[Correction]:
@@ -313,13 +326,13 @@ class Scene:
         # Not the photo, which no model may see on the way to its mask.
         return (self.render(camera.limited_to(VIEW_SIZE)).color * 255).round().astype(np.uint8)
 
-    def _instance(self, match: Candidate) -> Instance:
+    def _instance(self, match: Reason) -> Instance:
         pieces = [*map(self.object, match.ids)]
         center = np.average(
             [piece.center for piece in pieces], axis=0, weights=[piece.voxels for piece in pieces]
         )
         box = Box.around([piece.box for piece in pieces])
-        return Instance(match.ids, pieces[0].caption, match.score, as_point(center), box)
+        return Instance(match.ids, pieces[0].caption, match.looks, as_point(center), box, match.belief)
 
     @property
     def _views(self) -> list[View]:

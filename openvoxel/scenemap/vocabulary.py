@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from openvoxel.text import one_line
@@ -16,6 +16,7 @@ FURNITURE = ("furniture", "appliance")
 FIGURES = ("toy", "animal", "person", "vehicle", "plant", "sculpture", "figurine")
 LARGE_SURFACE = "large surface"
 CONTAINER = "container"
+CLOTHING = "clothing"
 # What a describer says when it does not know.
 EMPTY_NOUNS = (
     "object",
@@ -40,6 +41,7 @@ class Noun:
     broader: tuple[str, ...] = ()
     part_of: tuple[str, ...] = ()  # empty for what stands by itself
     common: bool = False
+    gloss: str = ""  # what it is for, or what it is, in a few words
 
     @property
     def terms(self) -> set[str]:
@@ -53,16 +55,16 @@ class Vocabulary:
 
     @classmethod
     def parse(cls, lists: Mapping[str, str]) -> Vocabulary:
-        """A line is ``name | synonyms | broader terms | wholes``, and replaces an earlier one of its name.
+        """A line is ``name | synonyms | broader terms | wholes | gloss``.
 
-        Raises ValueError, with the list's name and the line's number.
+        It replaces an earlier one of its name. Raises ValueError, with the list's name and the line's number.
         """
         nouns = {noun.name: noun for source, text in lists.items() for noun in _nouns(source, text)}
         if not 0 < len(nouns.keys() - set(STRUCTURE_NAMES)) <= MAX_NOUNS:
             raise ValueError(f"{' and '.join(lists)} must name 1 to {MAX_NOUNS:,} things")
         # Grouping needs these, whatever else a list holds.
         for name in STRUCTURE_NAMES:
-            nouns[name] = Noun(name, nouns.get(name, Noun(name)).synonyms, (STRUCTURE,), common=True)
+            nouns[name] = replace(nouns.get(name, Noun(name)), broader=(STRUCTURE,), part_of=(), common=True)
         return cls([*nouns.values()])
 
     def knows_head_of(self, phrase: str) -> bool:
@@ -91,9 +93,10 @@ def _nouns(source: str, text: str) -> Iterator[Noun]:
         fields = [
             tuple(filter(None, map(str.strip, field.split(",")))) for field in line.lstrip("*").split("|")
         ]
-        if len(fields) > 4 or len(fields[0]) != 1 or len(fields[0][0]) > MAX_NAME_CHARACTERS:
+        if len(fields) > 5 or len(fields[0]) != 1 or len(fields[0][0]) > MAX_NAME_CHARACTERS:
             raise ValueError(
-                f"line {number} of {source} is not `name | synonyms | broader | wholes` with one short name"
+                f"line {number} of {source} is not `name | synonyms | broader | wholes | gloss` "
+                "with one short name"
             )
-        [name], synonyms, broader, wholes = fields + [()] * (4 - len(fields))
-        yield Noun(name, synonyms, broader, wholes, line.startswith("*"))
+        [name], synonyms, broader, wholes, gloss = fields + [()] * (5 - len(fields))
+        yield Noun(name, synonyms, broader, wholes, line.startswith("*"), ", ".join(gloss))

@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 from openvoxel.models.roles import RegionEmbedder, TextEmbedder
 from openvoxel.retrieval.given_names import GivenNames
-from openvoxel.retrieval.matcher import CAPTION_WEIGHT
 from openvoxel.scenemap.embeddings import Embeddings
 from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.semantics.backbone import SHARPNESS, Augmentation
@@ -22,6 +21,8 @@ from openvoxel.semantics.renderings import centred, embedded_regions
 from openvoxel.semantics.viewpoints import viewpoints
 
 CENTRING = 0.5
+# Sentence similarities spread about six times as widely as SigLIP's, and count for half as much.
+CAPTION_WEIGHT = 0.07
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class Visit:
 
     def search(self, text: str) -> Answer:
         answer = self.scene.query(text, self._canvas.camera)
-        self.choose(answer.ids, {instance.ids[0]: instance.score for instance in answer.instances})
+        self.choose(answer.ids, {instance.ids[0]: instance.confidence for instance in answer.instances})
         self.approach()
         return answer
 

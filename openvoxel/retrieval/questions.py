@@ -1,0 +1,87 @@
+"""Puts a finding into words and, for a question, into a value."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from openvoxel.relations.contact import gap
+from openvoxel.retrieval.executor import Executor
+from openvoxel.retrieval.finding import Finding, Value, find_by_plan
+from openvoxel.retrieval.plan import Plan
+from openvoxel.scenemap.entries import SceneObject
+
+EXTENTS = {"length": (0, "long"), "width": (1, "wide"), "height": (2, "tall")}
+NAMED_KINDS = 8  # in one sentence
+
+
+def answered(finding: Finding, executor: Executor) -> Finding:
+    """With its value and its sentence."""
+    plan = finding.plan or Plan()
+    if plan.to and finding.matches:
+        return _with_distance(finding, plan.to, executor)
+    value, sentence = _answer(plan, [executor.space.row_of(own.ids[0]) for own in finding.matches], executor)
+    return replace(finding, value=value, sentence=sentence)
+
+
+def _answer(plan: Plan, rows: list[int], executor: Executor) -> tuple[Value, str]:
+    entries = [executor.space.objects[row] for row in rows]
+    if plan.ask == "count":
+        return len(entries), f"There {_listed(entries)}."
+    if plan.ask == "exists":
+        return bool(entries), f"Yes, there {_listed(entries)}." if entries else "No, there is none."
+    if not entries:
+        return None, "Nothing matches."
+    first = entries[0]
+    if plan.ask == "find":
+        return None, f"There {_listed(entries)}."
+    if plan.ask == "colour":
+        colour = executor.attributes.colour(rows[0])
+        return colour, f"The {first.category} is {colour}."
+    if plan.ask == "where":
+        place = f"at ({', '.join(f'{own:.4g}' for own in first.center)})"
+        return first.center, f"The {first.category} is {', '.join(filter(None, [_place(first), place]))}."
+    return _size(plan, first, executor.space.scale())
+
+
+def _with_distance(finding: Finding, to: Plan, executor: Executor) -> Finding:
+    """The matches become the two ends."""
+    space, start = executor.space, finding.matches[0]
+    scale, other = space.scale(), find_by_plan(replace(to, every=True), replace(executor, notes=[]))
+    finding = replace(finding, notes=[*finding.notes, *other.notes])
+    if not (ends := [match for match in other.matches if match.ids != start.ids]):
+        return replace(finding, matches=[], sentence=f"Nothing matches {to}.")
+    rows = np.array([space.row_of(match.ids[0]) for match in (start, ends[0])])
+    metres, (first, second) = (
+        scale * gap(*space.layout(rows).shapes),
+        (space.objects[row].category for row in rows),
+    )
+    sentence = f"The gap between the {first} and the {second} is {metres:.2f} m."
+    return replace(finding, matches=[start, ends[0]], value=round(metres, 3), sentence=sentence)
+
+
+def _place(entry: SceneObject) -> str:
+    return f"part {entry.placement}" if entry.placement.startswith("of ") else entry.placement
+
+
+def _size(plan: Plan, entry: SceneObject, scale: float) -> tuple[Value, str]:
+    sizes = tuple(round(scale * float(own), 3) for own in (entry.upright_box or entry.box).size)
+    least = "at least " * entry.partial
+    if plan.ask == "size":
+        return sizes, f"The {entry.category} is {least}{' x '.join(f'{own:.2f}' for own in sizes)} m."
+    axis, word = EXTENTS[plan.ask]
+    # The width of what stands higher than it is long, such as a door, is that of its face.
+    axis = 0 if plan.ask == "width" and sizes[2] > sizes[0] else axis
+    return sizes[axis], f"The {entry.category} is {least}{sizes[axis]:.2f} m {word}."
+
+
+def _listed(entries: list[SceneObject]) -> str:
+    """What follows "there"."""
+    if len(entries) == 1:
+        return f"is one: {', '.join(filter(None, [entries[0].category, _place(entries[0])]))}"
+    counts = Counter(entry.category for entry in entries).most_common()
+    kinds = [name + f" ({count})" * (count > 1) for name, count in counts[:NAMED_KINDS]]
+    listed = ", ".join(kinds + ["and others"] * (len(counts) > NAMED_KINDS))
+    return f"are {len(entries)}: {listed}" if entries else "are none"
