@@ -6,12 +6,12 @@ from scipy.sparse import csr_array
 
 from openvoxel.geometry.points import distinct_pairs
 from openvoxel.geometry.superpoints import SuperpointOptions, superpoints
+from openvoxel.grouping import structure
 from openvoxel.grouping.affinity import Meanings, Pieces
 from openvoxel.grouping.options import ConsensusOptions
 from openvoxel.grouping.parts import find_parts
-from openvoxel.grouping.recognition import Moments
+from openvoxel.grouping.recognition import Moments, Recognition
 from openvoxel.grouping.region_graph import RegionGraph
-from openvoxel.grouping.structure import wall_planes
 from openvoxel.grouping.surface import Surface
 from openvoxel.grouping.tree import Tree, agglomerate
 from openvoxel.scenemap.classifier import NounClassifier
@@ -68,6 +68,26 @@ def test_a_scrap_between_two_things_does_not_tie_them_together():
     assert len(set(agglomerate(regions, by_consensus, [0.6])[-1])) == 2
 
 
+def test_a_guest_is_bridged_to_its_largest_host_alone_and_only_across_a_gap():
+    regions = graph([90, 50, 9, 5, 5], [[0, 1, 3], [2], [4]])
+    guests = np.array([0, 1, 0, 1, 1], bool)
+    assert regions.bridged(np.ones(5, bool), guests, 0.5, 0, 0).edges.tolist() == [[0, 3]]
+
+
+def test_a_low_surface_with_cameras_on_both_sides_is_no_wall():
+    sheet = np.array([(0, y, z) for y in np.linspace(-0.3, 0.3, 9) for z in np.linspace(-1, -0.5, 9)])
+    classifier = NounClassifier(Vocabulary.parse({"nouns": "chair"}), np.zeros((5, 1)))
+    seen = Recognition((0.6 * classifier.named("wall") + 0.4 * classifier.named("chair"))[None], np.ones(1))
+
+    def kind(points, xs):
+        surface = surface_of(points, np.tile([1.0, 0, 0], (len(points), 1)))
+        moments = Moments.of(surface, UP, np.zeros(3)).merged(np.zeros(len(points), int))
+        return structure.kinds(seen, moments, np.outer(xs, [1, 0, 0]), classifier, ConsensusOptions())[0][0]
+
+    assert kind(sheet, [-1, 1]) == structure.THING
+    assert kind(sheet, [1, 2]) == kind(sheet * [1, 1, 4] + [0, 0, 3], [-1, 1]) == structure.WALL
+
+
 def test_the_tree_gives_the_parts_of_an_object_nested():
     regions = graph([5, 6, 20, 40, 90], [[0, 1, 2, 3], [0, 1, 2], [0, 1], [0], [3], [4]])
     tree = Tree.of(regions, agglomerate(regions, by_consensus, [0.85, 0.7, 0.3]))
@@ -101,7 +121,9 @@ def test_walls_are_parted_at_a_corner_and_joined_across_a_doorway():
     points = np.concatenate([back, side, back + np.array([4, 0, 0]), back + np.array([0, 3, 0])])
     normals = np.repeat([[0.0, 1, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]], 30, axis=0)
     is_wall = np.arange(120) != 5
-    planes = wall_planes(is_wall, np.arange(120), np.zeros((0, 2), int), surface_of(points, normals), UP)
+    planes = structure.wall_planes(
+        is_wall, np.arange(120), np.zeros((0, 2), int), surface_of(points, normals), UP
+    )
     walls = [set(own[own >= 0]) for own in planes.reshape(4, 30)]
     assert (
         planes[5] == -1 and walls[0] == walls[2] and len(set.union(*walls)) == 3 == sum(map(len, walls[1:]))

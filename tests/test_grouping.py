@@ -92,6 +92,12 @@ def test_the_floor_is_structure_and_runs_out_of_the_pictures(fused, true_groups)
     assert (true_groups.voxel_ids[heights < 0.02] == id_).mean() > 0.95
 
 
+def test_a_floor_that_looks_like_a_table_is_known_by_the_table_on_it(tabletop, capture, views, fused):
+    groups = run(fused, views, TrueSegmenter(tabletop, capture), {"floor": "table"})
+    on_floor = np.bincount(groups.voxel_ids[fused.model.world_centers()[:, 2] < 0.02]).argmax()
+    assert [*groups.structure] == [on_floor] and groups.structure[on_floor][0] == "floor"
+
+
 def test_a_table_top_that_looks_like_a_floor_is_none(tabletop, capture, views, fused):
     groups = run(fused, views, TrueSegmenter(tabletop, capture), {"table": "floor", "floor": "rug"})
     on_top = np.abs(fused.model.world_centers()[:, 2] - 0.72) < 0.01

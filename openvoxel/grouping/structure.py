@@ -43,20 +43,18 @@ def kinds(
     floor, wall, ceiling = (wholes @ classifier.named(*names) for names in (UNDERFOOT, ["wall"], ["ceiling"]))
     level, upright = moments.mean(moments.level) > 0.4, moments.mean(moments.upright) > 0.5
     heights, floor_odds = moments.mean(moments.position)[:, 2], np.zeros(len(floor))
-    height = _floor_height(heights, moments.area, floor * (level & (floor > SURE_FLOOR)))
-    off_level = UNUSUAL_ODDS
-    if height is None and (height := _height_under_furniture(heights, moments.area * level * seen.flatness)):
-        floor, off_level = floor + options.plain_surface * level, 0
-    if height is not None:
+
+    def lies_at(height: float) -> np.ndarray:
         off_floor = np.sqrt((heights - height) ** 2 + moments.covariances()[:, 2, 2].clip(min=0))
-        floor_odds = np.where(
-            off_floor < FLOOR_THICKNESS * (1 + seen.flatness) * -height,
-            options.floor_odds,
-            level * off_level,
-        )
+        return off_floor < FLOOR_THICKNESS * (1 + seen.flatness) * -height
+
+    if height := _floor_height(heights, moments.area, floor * (level & (floor > SURE_FLOOR))):
+        floor_odds = np.where(lies_at(height), options.floor_odds, level * UNUSUAL_ODDS)
         # In a room, a large plain surface is structure unless it is known to be something else.
         plain = options.plain_surface * seen.flatness
         floor, wall, ceiling = floor + plain / 4, wall + plain, ceiling + plain * ~upright
+    elif height := _height_under_furniture(heights, moments.area * level * seen.flatness):
+        floor, floor_odds = floor + options.plain_surface * level, lies_at(height) * options.floor_odds
     wall_odds = np.where(upright, options.wall_odds, UNUSUAL_ODDS)
     wall_odds *= options.free_standing ** (seen.flatness * _stands_free(moments, eyes))
     odds = np.stack(

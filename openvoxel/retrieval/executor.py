@@ -2,83 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import log_expit
 
 from openvoxel.errors import QueryError
 from openvoxel.geometry.ramp import ramp
 from openvoxel.relations.layout import Viewpoint
 from openvoxel.retrieval.attributes import Attributes
+from openvoxel.retrieval.candidates import TIE_BREAK, Candidates, Test, any_of
+from openvoxel.retrieval.options import RetrievalOptions
 from openvoxel.retrieval.plan import COMPARISONS, Plan, Relation
 from openvoxel.retrieval.scorer import FEATURES, NEVER, Scorer
-from openvoxel.retrieval.space import SIDES, Space
+from openvoxel.retrieval.space import NEEDS_A_VIEW, SIDES, Space
 
 OUTERMOST = ("leftmost", "rightmost", "frontmost", "rearmost")
-EXPECTED = 1.5  # log odds that ranking adds: who asks for a thing expects one, and for the largest, several
-TIE_BREAK = 0.01
+ANY_THING_ODDS = (-1, 3)  # log odds: from a scrap to a named thing
 SIZE_WORDS = {"big": 1, "large": 1, "tall": 1, "long": 1, "small": -1, "little": -1, "short": -1}
-
-
-@dataclass(frozen=True)
-class RetrievalOptions:
-    """Preferences are in log odds. They order the things that fit, and make none fit."""
-
-    min_confidence: float = 0.25  # of a match
-    anchor_share: float = 0.2  # of that, for a thing that the query only mentions
-    every_confidence: float = 0.35  # of each further instance
-    every_truth: float = 0.55  # that each of its conditions needs, as a share of the best instance's
-    holds: tuple[float, float] = (0.02, 0.25)  # a relation's truth: from failing to holding
-    denied: tuple[float, float] = (0.1, 0.5)  # a relation's truth: from its denial holding to failing
-    sure_fit: float = 0.7  # the share of the best belief from which a thing is surely one of its kind
-    detail: float = 0.3  # preference for each unit of log odds, where a phrase says more than a name
-    visible: float = 0.4  # preference for what the query's view shows
-    size: float = 0.25  # preference for each e-fold of voxels, where the phrase says "big" or "small"
-    owned: float = 2.0  # log odds that a part gains when its whole is named
-    unnamed: tuple[float, float] = (0.05, 0.4)  # an entry's confidence: from a scrap to "any thing"
-    least_candidates: int = 12
-    most_anchors: int = 400
-    few_anchors: int = 12  # where each has to be tried against all candidates
-
-
-@dataclass(frozen=True, eq=False)
-class Test:
-    """One condition, tried on each candidate."""
-
-    name: str
-    truth: np.ndarray  # [C] with the belief in the anchors counted in
-    partners: np.ndarray  # [C, anchors] the rows of the entries that serve each best
-
-    @classmethod
-    def without_anchors(cls, name: str, truth: np.ndarray) -> Test:
-        return cls(name, truth, np.zeros((len(truth), 0), int))
-
-
-@dataclass(frozen=True, eq=False)
-class Candidates:
-    rows: np.ndarray  # [C] in the scene map
-    log_odds: np.ndarray  # [C] that it is of the kind
-    preference: np.ndarray  # [C]
-    tests: list[Test] = field(default_factory=list)
-
-    @property
-    def standing(self) -> np.ndarray:
-        """[C] the logarithm of the belief by which they are ranked."""
-        return (
-            log_expit(self.log_odds + EXPECTED)
-            + self.preference
-            + sum(np.log(t.truth + 1e-3) for t in self.tests)
-        )
-
-    @property
-    def fits(self) -> np.ndarray:
-        """[C] that belief as a share of the best one."""
-        return np.exp(self.standing - self.standing.max())
-
-    def take(self, chosen: np.ndarray) -> Candidates:
-        tests = [Test(test.name, test.truth[chosen], test.partners[chosen]) for test in self.tests]
-        return Candidates(self.rows[chosen], self.log_odds[chosen], self.preference[chosen], tests)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +39,7 @@ class Executor:
         if plan.facing:
             faced = self._anchor(plan.facing, None, self.options.few_anchors)
             if faced is None:
-                return self._failed(self._of_the_kind(plan, []), "facing")
+                return self._of_the_kind(plan, []).failing("facing")
             viewpoint = self.space.facing(self.matches(faced, every=plan.facing.every, anchor=True).rows)
         from_camera = viewpoint is None and self.space.view is not None
         anchors = [
@@ -122,14 +62,13 @@ class Executor:
             if None not in own:
                 found = self._tested(found, relation, [*filter(None, own)], viewpoint)
             elif not relation.negated:
-                found = self._failed(found, relation.kind)
-        return found.take(np.argsort(-found.standing, kind="stable"))
+                found = found.failing(relation.kind)
+        return found.ranked()
 
     def confidences(self, found: Candidates) -> np.ndarray:
         """[C] that each is what was asked for."""
-        truths = [test.truth for test in found.tests]
-        standing = found.log_odds + sum(np.log(truth + 1e-3) for truth in truths)
-        holds = np.prod([ramp(truth, *self.options.holds) for truth in truths], axis=0)
+        standing = found.log_odds + found.log_truth
+        holds = np.prod([ramp(test.truth, *self.options.holds) for test in found.tests], axis=0)
         return self.scorer.calibration.confidences(found.log_odds, np.exp(standing - standing.max())) * holds
 
     def matches(self, found: Candidates, *, every: bool, anchor: bool = False) -> Candidates:
@@ -188,7 +127,7 @@ class Executor:
             preference += options.visible * self.space.seen(rows)
         found = Candidates(rows, log_odds, preference, tests)
         if plan.alternatives:
-            found = self._any_of([found, *map(self.candidates, plan.alternatives)])
+            found = any_of([found, *map(self.candidates, plan.alternatives)])
         found = self._separate(found)
         may_fit = self.scorer.calibration.confidences(found.log_odds, np.ones(1)) >= self._least_confidence
         return found.take(may_fit | (np.arange(len(may_fit)) < options.least_candidates))
@@ -201,20 +140,7 @@ class Executor:
         objects = self.scorer.objects
         is_wanted = np.array([entry.kind == ("part" if parts else "thing") for entry in objects])
         named = ramp(np.array([entry.confidence for entry in objects]), *self.options.unnamed)
-        return np.where(is_wanted, 4 * np.maximum(named, parts) - 1, NEVER)
-
-    def _any_of(self, choices: list[Candidates]) -> Candidates:
-        """Each entry as the alternative that it fits best."""
-        rows = np.concatenate([own.rows for own in choices])
-        truths = np.concatenate(
-            [np.prod([np.ones(len(c.rows)), *(t.truth for t in c.tests)], 0) for c in choices]
-        )
-        log_odds = np.concatenate([own.log_odds for own in choices])
-        found = Candidates(
-            rows, log_odds, TIE_BREAK * log_odds, [Test.without_anchors("one of them", truths)]
-        )
-        order = np.argsort(-found.standing, kind="stable")
-        return found.take(order[np.unique(rows[order], return_index=True)[1]])
+        return np.where(is_wanted, np.interp(np.maximum(named, parts), (0, 1), ANY_THING_ODDS), NEVER)
 
     def _tested(
         self, found: Candidates, relation: Relation, anchors: list[Candidates], viewpoint: Viewpoint | None
@@ -236,8 +162,7 @@ class Executor:
         truth = flat.max(axis=1)
         if relation.negated:
             truth = 1 - (truth if relation.kind in COMPARISONS else ramp(truth, *self.options.denied))
-        test = Test("not " * relation.negated + relation.kind, truth, partners.T)
-        return replace(found, tests=[*found.tests, test])
+        return found.after(Test("not " * relation.negated + relation.kind, truth, partners.T))
 
     def _rivalry(self, found: Candidates) -> np.ndarray:
         """[C] how surely each is one of those that the words so far fit."""
@@ -250,12 +175,9 @@ class Executor:
         if viewpoint := faced or self.space.viewpoint():
             return viewpoint
         if relation.kind in ("frontmost", "rearmost"):
-            raise QueryError("the query depends on where one looks from. Name a view with --view.")
+            raise QueryError(NEEDS_A_VIEW)
         self.notes.append("No view was named, so the sides are those of someone who faces the things.")
         return None if relation.kind in SIDES else self.space.facing(found.rows[self._rivalry(found) > 0.5])
-
-    def _failed(self, found: Candidates, name: str) -> Candidates:
-        return replace(found, tests=[*found.tests, Test.without_anchors(name, np.zeros(len(found.rows)))])
 
     def _separate(self, found: Candidates) -> Candidates:
         """Without those that share voxels with a likelier one: the words decide between part and whole."""

@@ -9,7 +9,8 @@ from unicodedata import normalize
 import numpy as np
 
 from openvoxel.errors import QueryError
-from openvoxel.retrieval.executor import Candidates, Executor
+from openvoxel.retrieval.candidates import Candidates
+from openvoxel.retrieval.executor import Executor
 from openvoxel.retrieval.map_reader import MapReader
 from openvoxel.retrieval.parser import Reading
 from openvoxel.retrieval.plan import MAX_CHARACTERS, Plan

@@ -20,6 +20,7 @@ from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.scenemap.vocabulary import UNDERFOOT
 
 SIDES = ("left of", "right of", "in front of", "behind")
+NEEDS_A_VIEW = "the query depends on where one looks from. Name a view with --view."
 WITHIN_PLAY = 0.1  # of the distance, on either side of it
 
 
@@ -128,7 +129,7 @@ class Space:
 
     def seen(self, rows: np.ndarray) -> np.ndarray:
         if self.view is None:
-            raise QueryError("the query depends on where one looks from. Name a view with --view.")
+            raise QueryError(NEEDS_A_VIEW)
         return np.isin([self.objects[row].id for row in rows], self.view.visible_ids)
 
     def inside(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -14,9 +14,10 @@ from openvoxel.models.servers import Servers
 from openvoxel.raster.rasterizer import Hits
 from openvoxel.retrieval.attributes import Attributes
 from openvoxel.retrieval.chat_planner import plan_by_chat
-from openvoxel.retrieval.executor import Executor, RetrievalOptions
+from openvoxel.retrieval.executor import Executor
 from openvoxel.retrieval.finding import Finding, find_by_reading, find_by_readings
 from openvoxel.retrieval.map_reader import MapReader
+from openvoxel.retrieval.options import RetrievalOptions
 from openvoxel.retrieval.parser import Reading, parse
 from openvoxel.retrieval.plan import Plan
 from openvoxel.retrieval.questions import answered
