@@ -188,6 +188,7 @@ def main() -> None:
     parser.add_argument("--scenes", nargs="+", choices=CASES, default=[*CASES])
     parser.add_argument("--rules", nargs="*", choices=RULES, default=RULES, help="none skips the ablation")
     parser.add_argument("--no-table", action="store_true", help="only the ablation, on finished scenes")
+    parser.add_argument("--no-mesh", action="store_true", help="skip the labels of the flat's bare mesh")
     arguments = parser.parse_args()
     print(machine(), flush=True)
     results: dict[str, dict[str, Scores]] = {}
@@ -206,7 +207,7 @@ def main() -> None:
         for rule, scores in ablation(scene, labels, arguments.rules) if arguments.rules else ():
             print(f"{name}, switched off {rule}: {_worded(scores)}", file=sys.stderr, flush=True)
             results.setdefault(rule, {})[name] = scores
-    if "flat" in arguments.scenes and not arguments.no_table:
+    if "flat" in arguments.scenes and not (arguments.no_table or arguments.no_mesh):
         scan, runner = arguments.data / CASES["flat"].folder, Path(__file__).with_name("scannet.py")
         subprocess.run(
             [sys.executable, runner, "depth", scan, "--out", arguments.out, "--sets", "20"], check=True

@@ -141,3 +141,8 @@ def test_it_labels_what_it_needs_and_takes_the_scale_from_the_sensor(cli, own_sc
     status, out, err = cli("goal 'brown table' -s scene --json")
     assert "Labelling the scene as brown table, wall" in err and status in (0, 1)
     assert json.loads(out)["goals"][0]["center"] == pytest.approx([0, 0], abs=0.1)
+
+
+def test_a_class_that_no_object_answers_to_has_no_goal_though_it_wins_the_labels(scene):
+    assert (scene.label(["zeppelin", "blue"]).labels == 0).any()
+    assert not scene.goals("zeppelin").goals and scene.goals("brown").goals

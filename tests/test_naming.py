@@ -103,7 +103,9 @@ def test_replies_fill_the_fields_of_the_canonical_form():
     replies = [*map(whole_phrase, ["red\x1b\nkettle with a lid on a", "steel, plastic, and", "tea and"])]
     caption = with_replies(Caption("kettle", "red"), replies)
     assert (str(caption), caption.description) == ("kettle, red steel, for tea", "red kettle with a lid")
-    assert str(with_replies(Caption("kettle", "red"), ["", "", ""])) == "kettle, red"
+    assert (
+        str(with_replies(Caption("kettle", "red"), ["", "something that is not clear", ""])) == "kettle, red"
+    )
 
 
 @pytest.mark.parametrize(

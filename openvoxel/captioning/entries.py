@@ -16,6 +16,7 @@ from openvoxel.voxels.model import VoxelModel
 
 # A box leaves out this share of a group's voxels on each side, which are mostly strays.
 STRAY_SHARE = 0.005
+LANDMARK_FROM = 0.2  # the confidence from which a name is used to say where another thing is
 
 
 class Entries:
@@ -39,7 +40,10 @@ class Entries:
         parent_of = self._groups.parent_of
         graph = scene_graph(self._shapes, self._groups.wholes)
         graph |= {part: [Edge("part of", parent)] for part, parent in parent_of.items()}
-        names = {id_: captions[self._groups.whole_of(id_)].category for id_ in graph}
+        wholes = {id_: captions[self._groups.whole_of(id_)] for id_ in graph}
+        names = {
+            id_: own.category for id_, own in wholes.items() if round(own.confidence, 3) >= LANDMARK_FROM
+        }
         objects = []
         for id_, (center, box) in self._extents.items():
             own = captions[id_]

@@ -20,6 +20,7 @@ from openvoxel.stages import Checkpoints, digest, load_value, save_value
 from openvoxel.text import head_phrase, whole_phrase
 
 MAX_TOKENS = 14
+MATERIAL_WORDS = 3  # a longer reply names no material
 OWN_NAME_FROM = 0.5  # the probability, against the whole vocabulary, from which the describer's noun is taken
 
 
@@ -51,6 +52,7 @@ def with_replies(caption: Caption, replies: Sequence[str]) -> Caption:
     description, material, use = replies
     # Commas only separate the fields.
     material, use = material.partition(",")[0].removeprefix("a "), use.partition(",")[0]
+    material = material if len(material.split()) <= MATERIAL_WORDS else ""
     return replace(
         caption,
         appearance=f"{caption.appearance} {material}".strip(),

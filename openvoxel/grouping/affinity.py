@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -24,6 +24,7 @@ OTHER_COLOUR = 25.0  # CIELAB units
 PEER_SIZES = 3.0  # e-folds: what is smaller by more is no neighbour of a thing, but a detail of it
 BULKY_SHARES = (0.15, 0.3)  # of a picture: from what masks hold whole to what they do not
 SHARED_FOOTPRINT = (2.5, 1.5)  # standard deviations between two middles: from apart to shared
+BRIDGE_REACH = 3.0  # likewise; a rectangle's corner lies at 2.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,11 @@ class Pieces:
         """
         options, hosts = self.options, self.recognised & (self.kinds == THING)
         unsure = self.meanings.thing.max(axis=1).toarray() < options.unsure
-        return self.graph.bridged(hosts, unsure, options.bridge, options.object_size_power, options.leak)
+        graph = self.graph.bridged(hosts, unsure, options.bridge, options.object_size_power, options.leak)
+        # A mirror shares masks with what it shows, however far off that is.
+        return replace(
+            graph, edges=graph.edges[_footprint_distance(self.moments, *graph.edges.T) < BRIDGE_REACH]
+        )
 
     def affinities(self, graph: RegionGraph, labels: np.ndarray) -> np.ndarray:
         """[E] between the unions of pieces that ``labels`` give."""
@@ -128,7 +133,7 @@ class Pieces:
             self.options.same_furniture
             * same
             * is_large
-            * _shared_footprint(self.moments.merged(labels), small, large)
+            * ramp(_footprint_distance(self.moments.merged(labels), small, large), *SHARED_FOOTPRINT)
         )
 
     def kinds_of(self, labels: np.ndarray) -> np.ndarray:
@@ -141,10 +146,10 @@ class Pieces:
         return self.meanings.mixed((one_hot(labels) * shares[:, None]).T.tocsr())
 
 
-def _shared_footprint(moments: Moments, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """From 0 to 1. A seat lies within its frame, and things in a row lie beside each other."""
+def _footprint_distance(moments: Moments, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """In standard deviations. A seat lies within its frame, and things in a row lie beside each other."""
     middles = moments.mean(moments.position)[:, :2]
     spreads = moments.covariances()[:, :2, :2]
     offsets = middles[first] - middles[second]
     inverses = np.linalg.pinv(spreads[first] + spreads[second], hermitian=True)
-    return ramp(np.sqrt(np.einsum("ei,eij,ej->e", offsets, inverses, offsets).clip(min=0)), *SHARED_FOOTPRINT)
+    return np.sqrt(np.einsum("ei,eij,ej->e", offsets, inverses, offsets).clip(min=0))

@@ -14,7 +14,7 @@ RING = (0.5, 1.6)
 # An upright sheet, such as a wall, is this many times as high and as long as it is thick.
 SHEET_RATIO = 3.0
 OVERHANG_WORTH = 0.5  # of a base that is not under the thing's middle, and may have been seen only in part
-HANGING_WORTH = 0.8
+STANDING_WORTH, HANGING_WORTH = 0.6, 0.55  # beside resting, of which there is more evidence
 FOOT_PLAY, FOOT_SHARE = 1.5, 0.1  # of the grain and of its size: how far a foot may be from its base
 WALLS_WITHIN = 2.0  # of a thing's own size
 
@@ -27,7 +27,9 @@ def gap(first: Shape, second: Shape) -> float:
 
 
 def on(thing: Shape, base: Shape) -> float:
-    return max(rests_on(thing, base), HANGING_WORTH * _hangs_on(thing, base))
+    if (rests := rests_on(thing, base)) >= STANDING_WORTH:
+        return rests
+    return max(rests, STANDING_WORTH * _stands_at(thing, base), HANGING_WORTH * _hangs_on(thing, base))
 
 
 def rests_on(thing: Shape, base: Shape) -> float:
@@ -47,7 +49,7 @@ def rests_on(thing: Shape, base: Shape) -> float:
     return float(max(around, beneath * ramp((reach < 1).mean(), 0.4, 0.8)))
 
 
-def stands_at(thing: Shape, base: Shape) -> float:
+def _stands_at(thing: Shape, base: Shape) -> float:
     """Its foot touches the base, which does not rise there.
 
     This holds on a crowded ledge too, where no ring of the base shows about the thing.

@@ -12,7 +12,7 @@ class RetrievalOptions:
     min_confidence: float = 0.25  # of a match
     anchor_share: float = 0.2  # of that, for a thing that the query only mentions
     every_confidence: float = 0.35  # of each further instance
-    every_truth: float = 0.55  # that each of its conditions needs, as a share of the best instance's
+    every_truth: float = 0.52  # that each of its conditions needs, as a share of the best instance's
     holds: tuple[float, float] = (0.02, 0.25)  # a relation's truth: from failing to holding
     denied: tuple[float, float] = (0.1, 0.5)  # a relation's truth: from its denial holding to failing
     sure_fit: float = 0.7  # the share of the best belief from which a thing is surely one of its kind

@@ -20,7 +20,7 @@ Pick = Literal[
     "largest", "smallest", "tallest", "shortest", "highest", "lowest", "middle",
     "leftmost", "rightmost", "frontmost", "rearmost", "in corner", "in view",
 ]  # fmt: skip
-Kind = Link | Pick
+Kind = Literal[Link, Pick]
 Ask = Literal["find", "count", "exists", "height", "length", "width", "size", "distance", "colour", "where"]
 COMPARISONS = frozenset(("closest", "farthest", *get_args(Pick))) - {"in corner", "in view"}
 MAX_RELATIONS = 8

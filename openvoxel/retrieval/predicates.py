@@ -18,9 +18,7 @@ MOST_PAIRS = 1000  # that are tested on their surfaces, the likeliest first
 SURE_RIVAL = 0.98
 
 CONTACTS: dict[Kind, Callable[[Shape, Shape], float]] = {
-    "on": lambda thing, base: max(
-        contact.on(thing, base), ON_FOR_IN * max(contact.inside(thing, base), contact.stands_at(thing, base))
-    ),
+    "on": lambda thing, base: max(contact.on(thing, base), contact.inside(thing, base) * ON_FOR_IN),
     "in": lambda thing, holder: max(
         contact.inside(thing, holder), contact.rests_on(thing, holder) * ON_FOR_IN
     ),

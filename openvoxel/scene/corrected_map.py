@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from openvoxel.captioning.entries import Entries, placement
+from openvoxel.captioning.entries import LANDMARK_FROM, Entries, placement
 from openvoxel.models.roles import TextEmbedder
 from openvoxel.scene.corrected_groups import CorrectedGroups
-from openvoxel.scene.migrations import UNNAMED
 from openvoxel.scenemap.embeddings import Embeddings
 from openvoxel.scenemap.entries import Caption, SceneMap, SceneObject
 from openvoxel.scenemap.hierarchy import Hierarchy
@@ -31,7 +30,9 @@ def measured_again(model: VoxelModel, found: SceneMap, groups: CorrectedGroups, 
 def worded(measured: SceneMap, found: SceneMap, groups: CorrectedGroups) -> SceneMap:
     """``measured`` with the words and pictures of ``found``, and the user's names."""
     originals = found.by_id
-    categories = {id_: entry.category for id_, entry in originals.items() if entry.category not in UNNAMED}
+    categories = {
+        id_: entry.category for id_, entry in originals.items() if entry.confidence >= LANDMARK_FROM
+    }
     before = _of_wholes(categories, groups.found)
     now = _of_wholes(categories | groups.names, groups)
     from_graph = {

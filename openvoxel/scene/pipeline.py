@@ -49,7 +49,7 @@ from openvoxel.voxels import svraster
 from openvoxel.voxels.model import VoxelModel
 
 # Raise a stage's number when a change to its code should make `run` redo it.
-REVISIONS: dict[Stage, int] = {"build": 4, "group": 7, "caption": 5}
+REVISIONS: dict[Stage, int] = {"build": 4, "group": 8, "caption": 6}
 IMPORT_REVISION = 3  # in place of build's, since an imported model's folder may be gone
 # Grouping by consensus reads these too, since it joins and parts pieces by what they are.
 NAMING_SETTINGS = (

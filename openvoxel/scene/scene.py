@@ -291,7 +291,11 @@ class Scene:
         labeller = self.labeller(None, metres_per_unit)
         scale = labeller.scale
         floor_map = FloorMap.of(labeller.cloud, scale, robot.height)
-        return find_goals(name, labeller.points_of(name), floor_map, robot, min_area)
+        points = labeller.points_of(name)
+        # Among a few classes, some object always wins. Against the whole vocabulary, none need.
+        if labeller.backbone == "groups" and not self.query(plan=Plan(name)).ids:
+            points = points[:0]
+        return find_goals(name, points, floor_map, robot, min_area)
 
     def labeller(self, checkpoint: str | PathLike[str] | None, metres_per_unit: float | None) -> Labeller:
         weights = None if checkpoint is None else Path(checkpoint)
