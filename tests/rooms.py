@@ -93,6 +93,7 @@ class Room:
                 appearance=name.rpartition(" ")[0],
                 upright_box=self.shapes.upright_box(id_) if len(things) < 100 else None,
                 renamed=name in renamed,
+                above_floor=scale * clouds[id_ - 1][:, 2].min(),
                 voxels=len(rows[id_]),
                 parent=self.groups.parent_of.get(id_),
                 **nowhere,

@@ -126,6 +126,9 @@ def test_the_view_decides_between_equals_only(room):
             0.385,
             "The gap between the radio and the hammer is 0.39 m.",
         ),
+        ("is the lamp taller than the radio", True, "lamp."),
+        ("is the bench smaller than the radio", False, "none."),
+        ("how high is the clock above the floor", 1.7, "m above the floor."),
         ("how tall is the piano", None, "Nothing matches."),
     ],
 )

@@ -89,7 +89,7 @@ def _outermost(side: str) -> re.Pattern[str]:
 
 
 # Sentences.
-SENTENCE_END = _pattern(r"(?<=\w\w)[.!?;]+ (?=\w)")
+SENTENCE_END = _pattern(r"(?<=\w\w)(?<!\b[dm]r)(?<!\bst)[.!?;]+ (?=\w)")
 TAIL = _pattern(r"(?:,? (?:please|for me))?[ ?!.]*$")
 LEAD_IN = _pattern(
     r"^(?:(?:please|(?:can|could|would) you|i(?:'d| would) like|i (?:want|need)|(?:i'm |i am )?looking for"
@@ -111,6 +111,9 @@ QUESTIONS: dict[Ask, re.Pattern[str]] = {
     "exists": _pattern(
         rf"^(?:(?:is|are) there|(?:do|can) (?:you|i|we) (?:see|have)|does (?:the|this) \w+ have|is|are) "
         rf"(?P<thing>.+?)(?: anywhere)?{_SCENE}?$"
+    ),
+    "elevation": _pattern(
+        rf"^how (?:high|far)(?: up)?{_BE} (?P<thing>.+) (?:above|off|from) the (?:floor|ground)$"
     ),
     "distance": _pattern(
         r"^(?:how far(?: away| apart)?(?: is it from| is| are)|(?:what(?:'s| is) )?(?:the )?distance "
@@ -146,9 +149,11 @@ REWRITES = [
         (rf"\b((?:(?:{'|'.join(ORDINALS)})[ -])?(?:{_NEAR}|{_FAR})) (?!(?:to|from|away|{DETERMINER})\b)(.+?) "
          r"(to|(?:away )?from) ", r"\2 \1 \3 "),
         (rf"\bacross ((?:{DETERMINER}) .+?) from ", r"near \1 and opposite "),
-        (r"\b(\w+est|\w+most) of (?:all )?the ", r"\1 "),
+        (r"\b(\w+est|\w+most|(?:larg|bigg|small|tall|short|long|high|low)er) of (?:all )?the (?:two )?",
+         r"\1 "),
         (r"\b(?:that|which) (the .+?) (?:is|sits|stands|lies|rests|hangs) (on|in|under)\b(?= ?[.?!]?$)",
          r"with \1 \2 it"),
+        (r",? (?:when|if|as) (?:you(?:'re| are)? )?(?:face|facing|look(?:ing)? at) (?:it|them)\b", ""),
         (r"^it has ", "something with "),
         (r",? and it(?:'s| is) ", ". It is "),
         (r"\bnon-(\w+) (\w+)", r"\2 that is not \1"),
@@ -164,7 +169,7 @@ ROOM = _words(
 # Noun phrases.
 EVERY = _pattern(r"^(?:(?:all|both|each|every one)(?: of)?|every) |^(?=everything\b|what(?:'s| is| else)\b)")
 ARTICLE = _pattern(rf"^(?:{DETERMINER}) ")
-COUNTED = _pattern(rf"^(?:both|{'|'.join(NUMBERS[1:])}) (?=.+s\b)")
+COUNTED = _pattern(rf"^(?:both|\d\d?|{'|'.join(NUMBERS[1:])}) (?=.+s\b)")
 VAGUE = _pattern(r"(?:some|any|every)?things?|objects?|items?|stuff|ones?|what(?:ever|'s| else)?|")
 COLOUR_WORDS = {"gray": "grey", "violet": "purple", "tan": "beige", "cream": "beige", "navy": "blue"}
 COLOUR_WORDS |= {colour: colour for colour in COLOURS}
@@ -190,8 +195,9 @@ MATERIAL_WORDS |= {
         "stone",
     )
 }
+CONDITION_WORDS = (*COLOUR_WORDS, *MATERIAL_WORDS)
 ATTRIBUTE = _pattern(
-    rf"(?:made of |made from )?(?P<word>{'|'.join([*COLOUR_WORDS, *MATERIAL_WORDS])}|dark|pale|light|bright"
+    rf"(?:made of |made from )?(?P<word>{'|'.join(CONDITION_WORDS)}|dark|pale|light|bright"
     r"|plain|big|large|small|little|tall|short|long|round|square)(?:[ -]colou?red)?(?:,? and |, | |$)"
 )
 # What joins a thing to a relation, and says nothing of the thing.
@@ -257,14 +263,20 @@ LINKS: dict[Kind, re.Pattern[str]] = {
     "behind": _words("behind|beyond|in back of"),
     "between": _words(rf"(?:in[ -]|midway |halfway )?between|in the (?:{_MIDDLE}) of(?=.+ and )"),
     "opposite": _words("opposite(?: to| of| from)?|across from|facing|faces"),
-    "within": _words(rf"(?:within|less than|under|no more than) {_AMOUNT} (?:of|(?:away )?from)"),
+    "within": _words(
+        rf"(?:(?:within|less than|under|no more than|about) |(?=\d)){_AMOUNT} (?:of|(?:away )?from)"
+    ),
     "closest": _words(rf"(?:the )?{_RANKED}(?:{_NEAR})(?: to)?"),
     "farthest": _words(rf"(?:the )?{_RANKED}(?:{_FAR}|far)(?: away)? from"),
     "near": _words(
         "next to|beside|near(?: to|by)?|close (?:to|by)|adjacent to|alongside|neighbou?ring|touching"
-        "|(?:at|against|by) the (?:side|end|foot|head|edge|corner) of|on (?:each|either) side of"
-        "|against|around|by|at"
+        "|(?:at|against|by) the (?:far |near |other )?(?:side|end|foot|head|edge|corner) of"
+        "|on (?:each|either) side of|against|around|by|at"
     ),
+    "larger than": _words("(?:larger|bigger|wider|longer) than"),
+    "smaller than": _words("(?:smaller|narrower) than"),
+    "taller than": _words("taller than"),
+    "shorter than": _words("shorter than"),
     "above": _words("above|higher than|over"),
     "under": _words("under(?:neath)?|beneath|below|lower than"),
     "on": _words(rf"on top of|in the (?:{_MIDDLE}|corner) of|atop|upon|on|(?:attached|fixed) to|off|from"),

@@ -110,7 +110,7 @@ class PhraseParser:
         )
         phrases = [_without_filler(text[start:end]) for start, end in zip(starts, ends, strict=True)]
         steps = [_Step(kind, link, phrases[n + 1][0], phrases[n][1]) for n, (kind, link) in enumerate(marks)]
-        return phrases[0][0] if marks else text.strip(" ,"), steps
+        return phrases[0][0] if marks else text.strip(" ,").removesuffix(" are"), steps
 
     def _is_relation(self, subject: str, link: str, anchor: str) -> bool:
         if english.PRONOUN.match(anchor):
@@ -229,6 +229,8 @@ class PhraseParser:
         """Takes colours, materials and sizes off its start, and off its end as in "the cup that is red"."""
         attributes = []
         while (found := english.ATTRIBUTE.match(phrase)) and phrase not in self.lexicon:
+            if found.end() == len(phrase) and found["word"].lower() not in english.CONDITION_WORDS:
+                break  # "the light"
             attributes.append(found["word"].lower())
             phrase = phrase[found.end() :]
         for found in english.ATTRIBUTE.finditer(phrase):

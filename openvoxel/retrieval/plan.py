@@ -14,6 +14,7 @@ from openvoxel.errors import QueryError, first_fault
 Link = Literal[
     "on", "in", "carrying", "holding", "under", "above", "near", "within", "between", "opposite", "closest",
     "farthest", "part of", "left of", "right of", "in front of", "behind", "is",
+    "larger than", "smaller than", "taller than", "shorter than",
 ]  # fmt: skip
 # These need no other thing. All but the last two choose among the things that fit.
 Pick = Literal[
@@ -21,7 +22,9 @@ Pick = Literal[
     "leftmost", "rightmost", "frontmost", "rearmost", "in corner", "in view",
 ]  # fmt: skip
 Kind = Literal[Link, Pick]
-Ask = Literal["find", "count", "exists", "height", "length", "width", "size", "distance", "colour", "where"]
+Ask = Literal[
+    "find", "count", "exists", "height", "length", "width", "size", "elevation", "distance", "colour", "where"
+]
 COMPARISONS = frozenset(("closest", "farthest", *get_args(Pick))) - {"in corner", "in view"}
 MAX_RELATIONS = 8
 MAX_CHARACTERS = 1000

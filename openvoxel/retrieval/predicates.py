@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from openvoxel.geometry.ramp import ramp
 from openvoxel.relations import contact, layout
 from openvoxel.relations.layout import Layout, Viewpoint
 from openvoxel.relations.shapes import Shape
@@ -15,6 +16,13 @@ from openvoxel.retrieval.plan import Kind
 # A thing in a chair or in a flat dish is, to geometry, on it.
 ON_FOR_IN = 0.6
 MOST_PAIRS = 1000  # that are tested on their surfaces, the likeliest first
+CLEARLY_MORE = 0.15  # of the other's size
+COMPARATIVES: dict[Kind, Kind] = {
+    "larger than": "largest",
+    "smaller than": "smallest",
+    "taller than": "tallest",
+    "shorter than": "shortest",
+}
 SURE_RIVAL = 0.98
 
 CONTACTS: dict[Kind, Callable[[Shape, Shape], float]] = {
@@ -51,6 +59,12 @@ def between(things: Layout, first: Layout, second: Layout) -> np.ndarray:
     """[T, A, B]"""
     table = [layout.between(things, *pair) for pair in product(first.shapes, second.shapes)]
     return np.stack(table, axis=1).reshape(-1, len(first.shapes), len(second.shapes))
+
+
+def exceeds(kind: Kind, things: Layout, anchors: Layout) -> np.ndarray:
+    """[T, A] for the comparatives."""
+    own, others = (merit(COMPARATIVES[kind], each, np.ones(0), None) for each in (things, anchors))
+    return ramp(np.subtract.outer(own, others) / (np.abs(others) + 1e-30), 0, CLEARLY_MORE)
 
 
 def merit(kind: Kind, things: Layout, fits: np.ndarray, viewpoint: Viewpoint | None) -> np.ndarray:

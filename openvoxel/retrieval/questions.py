@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from openvoxel.errors import QueryError
 from openvoxel.relations.contact import gap
 from openvoxel.retrieval.executor import Executor
 from openvoxel.retrieval.finding import Finding, Value, find_by_plan
@@ -43,7 +44,12 @@ def _answer(plan: Plan, rows: list[int], executor: Executor) -> tuple[Value, str
     if plan.ask == "where":
         place = f"at ({', '.join(f'{own:.4g}' for own in first.center)})"
         return first.center, f"The {first.category} is {', '.join(filter(None, [_place(first), place]))}."
-    return _size(plan, first, executor.space.scale())
+    if plan.ask != "elevation":
+        return _size(plan, first, executor.space.scale())
+    if first.above_floor is None:
+        raise QueryError("the map has no floor to measure from. Ask for the distance to another thing.")
+    metres = max(0.0, first.above_floor * executor.space.scale())
+    return round(metres, 3), f"The {first.category} is {metres:.2f} m above the floor."
 
 
 def _with_distance(finding: Finding, to: Plan, executor: Executor) -> Finding:

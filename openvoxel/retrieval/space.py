@@ -90,6 +90,8 @@ class Space:
         kind, things, other = relation.kind, self.layout(rows), self.layout(others)
         if kind in ("above", "under"):
             return layout.above(things, other) if kind == "above" else layout.above(other, things).T
+        if kind in predicates.COMPARATIVES:
+            return predicates.exceeds(kind, things, other)
         if kind == "opposite":
             return layout.opposite(things, other, self._fronts(rows), self._fronts(others))
         if relation.metres:
