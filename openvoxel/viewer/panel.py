@@ -115,7 +115,8 @@ class Panel:
 
     def _search(self, text: str) -> None:
         answer = self.visit.search(text)
-        self._say(" ".join([f"Nothing matches {answer.query!r}."] * (not answer.ids) + answer.notes))
+        missed = [f"Nothing matches {answer.query!r}."] * (not answer.ids)
+        self._say(" ".join(([answer.sentence] if answer.value is not None else missed) + answer.notes))
 
     def _clicked(self, event: viser.SceneClickEvent, *, adding: bool) -> None:
         def choose() -> None:
