@@ -55,15 +55,18 @@ def _stands_at(thing: Shape, base: Shape) -> float:
     This holds on a crowded ledge too, where no ring of the base shows about the thing.
     """
     (bottom, top), grain = thing.bounds[:, 2], max(thing.grain, base.grain)
-    play, (middle, axes, halves) = FOOT_PLAY * grain + FOOT_SHARE * thing.size, base.footprint
+    play = FOOT_PLAY * grain + FOOT_SHARE * thing.size
+    foot, reach = thing.points[thing.points[:, 2] <= bottom + 0.25 * (top - bottom)], play + _spacing(base)
+    distances, nearest = base.tree.query(foot[:PROBES], eps=0.2, distance_upper_bound=2 * reach)
+    if distances.min() == np.inf:
+        return 0.0
+    touched, (middle, axes, halves) = base.points[nearest[distances.argmin()]], base.footprint
+    about = np.sort(base.points[np.linalg.norm(base.points[:, :2] - touched[:2], axis=1) < 2 * play, 2])
+    rise = (about[int(0.8 * len(about))] - bottom) / (top - bottom + grain)
     is_over = thing.size < base.size and (np.abs((thing.center[:2] - middle) @ axes.T) < halves + play).all()
-    foot = thing.points[thing.points[:, 2] <= bottom + 0.25 * (top - bottom)][:PROBES]
-    distances, nearest = base.tree.query(foot, eps=0.2)
-    touched = base.points[nearest[distances.argmin()]]
-    about = base.points[np.linalg.norm(base.points[:, :2] - touched[:2], axis=1) < 2 * play]
-    rise = (np.quantile(about[:, 2], 0.8) - bottom) / (top - bottom + grain)
-    touches = ramp(distances.min() / (play + _spacing(base)), 2, 1)
-    return float(touches * ramp(rise, 0.6, 0.3) * (1 if is_over else OVERHANG_WORTH))
+    return float(
+        ramp(distances.min() / reach, 2, 1) * ramp(rise, 0.6, 0.3) * (1 if is_over else OVERHANG_WORTH)
+    )
 
 
 def inside(thing: Shape, holder: Shape) -> float:

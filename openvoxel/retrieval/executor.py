@@ -105,12 +105,14 @@ class Executor:
             if (truth := self.attributes.truth(word)) is not None
         ]
         if plan.target:
-            log_odds = self.scorer.scores(plan.phrase).log_odds.copy()
+            scores = self.scorer.scores(plan.phrase)
+            log_odds = scores.log_odds.copy()
             preference += log_odds * (
                 TIE_BREAK if self.scorer.lexicon.head(plan.phrase).is_all else options.detail
             )
-            # A part needs no more evidence than a thing, once its whole is named.
-            worth = options.owned - self.scorer.calibration.weights[FEATURES.index("part")]
+            # Once its whole is named, being a part and being small no longer count against it.
+            lifted = np.isin(FEATURES, ("part", "size")) * self.scorer.calibration.weights
+            worth = options.owned - scores.features @ lifted
             shares = [(self.space.inside(rows, own.rows) * own.fits).max(axis=1) for own in owners]
             log_odds += worth * np.max(shares, axis=0) if shares else 0
             for own in owners:

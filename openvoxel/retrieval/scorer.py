@@ -39,12 +39,12 @@ REMEMBERED_PHRASES = 256
 class Calibration:
     """Two logistic regressions, which ``benchmarks/calibration.py`` fits."""
 
-    weights: tuple[float, ...] = (1.12, 0.43, -2.0, 0.42, 3.16, 0.49, -1.91)  # of FEATURES
-    bias: float = 1.21
+    weights: tuple[float, ...] = (1.03, 0.48, -1.91, 0.61, 3.74, 0.58, -1.7)  # of FEATURES
+    bias: float = 1.1
     # Whoever asks for a thing expects one, so the best of a scene is right more often than its odds say.
-    scale: float = 0.86
-    lead: float = 1.85
-    offset: float = -0.88
+    scale: float = 0.88
+    lead: float = 1.71
+    offset: float = -0.78
 
     def log_odds(self, features: np.ndarray) -> np.ndarray:
         return features @ np.array(self.weights) + self.bias
