@@ -104,6 +104,12 @@ def test_a_rename_adds_and_hides_nothing():
     assert room.found("the left throne") == ["left throne"] and room.found("old chair") == ["old chair"]
 
 
+def test_a_rename_leaves_the_confidence_of_the_others():
+    things = [("chair", box(0, 0, 0, 0.4, 0.4, 0.9)), ("worn old kitchen chair", box(1, 0, 0, 0.4, 0.4, 0.9))]
+    before, after = (Room(things, renamed=names).find("chairs").matches for names in ([], ["chair"]))
+    assert after[0].belief > before[0].belief and after[1] == before[1]
+
+
 def test_the_view_decides_between_equals_only(room):
     one_jar = room.sight((0, -2, 1.6), (0, 0, 0.8), hidden=("green jar", "clear jar"))
     assert room.found("the jar", one_jar) == ["brown jar"]

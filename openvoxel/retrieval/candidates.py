@@ -29,6 +29,7 @@ class Test:
 class Candidates:
     rows: np.ndarray  # [C] in the scene map
     log_odds: np.ndarray  # [C] that it is of the kind
+    given: np.ndarray  # [C] what a user's name adds to those
     preference: np.ndarray  # [C]
     tests: list[Test] = field(default_factory=list)
 
@@ -49,7 +50,9 @@ class Candidates:
 
     def take(self, chosen: np.ndarray) -> Candidates:
         tests = [Test(test.name, test.truth[chosen], test.partners[chosen]) for test in self.tests]
-        return Candidates(self.rows[chosen], self.log_odds[chosen], self.preference[chosen], tests)
+        return Candidates(
+            self.rows[chosen], self.log_odds[chosen], self.given[chosen], self.preference[chosen], tests
+        )
 
     def after(self, test: Test) -> Candidates:
         return replace(self, tests=[*self.tests, test])
@@ -63,8 +66,8 @@ class Candidates:
 
 def any_of(choices: list[Candidates]) -> Candidates:
     """Each entry as the alternative that it fits best."""
-    columns = [(own.rows, own.log_odds, own.log_truth) for own in choices]
-    rows, log_odds, log_truth = map(np.concatenate, zip(*columns, strict=True))
+    columns = [(own.rows, own.log_odds, own.given, own.log_truth) for own in choices]
+    rows, log_odds, given, log_truth = map(np.concatenate, zip(*columns, strict=True))
     test = Test.without_anchors("one of them", np.exp(log_truth).clip(max=1))
-    found = Candidates(rows, log_odds, TIE_BREAK * log_odds, [test]).ranked()
+    found = Candidates(rows, log_odds, given, TIE_BREAK * log_odds, [test]).ranked()
     return found.take(np.unique(found.rows, return_index=True)[1])

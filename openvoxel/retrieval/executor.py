@@ -67,7 +67,8 @@ class Executor:
 
     def confidences(self, found: Candidates) -> np.ndarray:
         """[C] that each is what was asked for."""
-        standing = found.log_odds + found.log_truth
+        # Without the user's names, so that naming one chair takes no lead from the others.
+        standing = found.log_odds - found.given + found.log_truth
         holds = np.prod([ramp(test.truth, *self.options.holds) for test in found.tests], axis=0)
         return self.scorer.calibration.confidences(found.log_odds, np.exp(standing - standing.max())) * holds
 
@@ -98,7 +99,7 @@ class Executor:
     def _of_the_kind(self, plan: Plan, owners: list[Candidates]) -> Candidates:
         """By the words of the thing itself. ``owners`` are things of which it may be a part."""
         objects, options = self.scorer.objects, self.options
-        rows, preference = np.arange(len(objects)), np.zeros(len(objects))
+        rows, (given, preference) = np.arange(len(objects)), np.zeros((2, len(objects)))
         tests = [
             Test.without_anchors(word, truth)
             for word in plan.attributes
@@ -106,7 +107,7 @@ class Executor:
         ]
         if plan.target:
             scores = self.scorer.scores(plan.phrase)
-            log_odds = scores.log_odds.copy()
+            log_odds, given = scores.log_odds.copy(), scores.given
             preference += log_odds * (
                 TIE_BREAK if self.scorer.lexicon.head(plan.phrase).is_all else options.detail
             )
@@ -127,7 +128,7 @@ class Executor:
         )
         if self.space.view:
             preference += options.visible * self.space.seen(rows)
-        found = Candidates(rows, log_odds, preference, tests)
+        found = Candidates(rows, log_odds, given, preference, tests)
         if plan.alternatives:
             found = any_of([found, *map(self.candidates, plan.alternatives)])
         found = self._separate(found)

@@ -111,7 +111,7 @@ def find_by_reading(text: str, executor: Executor, reader: MapReader, picture: n
     """The reader chooses. The scores only order a shortlist and the runners-up, and give the confidence."""
     plan, scores = Plan(text), executor.scorer.scores(text)
     order = np.argsort(-scores.log_odds, kind="stable")
-    ranked = Candidates(order, scores.log_odds[order], np.zeros(len(order)))
+    ranked = Candidates(order, scores.log_odds[order], scores.given[order], np.zeros(len(order)))
     reasons = {own.ids[0]: own for own in _reasons(plan, ranked, np.arange(len(order)), executor)}
     reading = reader.read(text, [*reasons], picture)
     notes = []

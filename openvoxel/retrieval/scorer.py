@@ -37,7 +37,7 @@ REMEMBERED_PHRASES = 256
 
 @dataclass(frozen=True)
 class Calibration:
-    """Two logistic regressions, which ``benchmarks/calibration.py`` fits."""
+    """Two logistic regressions, which ``benchmarks/answers.py`` fits."""
 
     weights: tuple[float, ...] = (1.03, 0.48, -1.91, 0.61, 3.74, 0.58, -1.7)  # of FEATURES
     bias: float = 1.1
@@ -69,6 +69,7 @@ class Scores:
 
     features: np.ndarray  # [O, FEATURES]
     log_odds: np.ndarray
+    given: np.ndarray  # what a user's name adds to those
     similarity: np.ndarray  # the image embedder's cosine
 
 
@@ -146,9 +147,10 @@ class Scorer:
         for row in np.flatnonzero(self.is_part & (nouns @ of_such > nouns @ is_called)).tolist():
             whole = self._whole_rows[row]
             log_odds[whole], log_odds[row] = np.logaddexp(log_odds[whole], log_odds[row]), NEVER
+        given = np.zeros(len(log_odds))
         for row, exactly in self._given_names.answering_to(phrase):
-            log_odds[row] = max(log_odds[row], GIVEN_NAME_ODDS if exactly else GIVEN_KIND_ODDS)
-        return Scores(features, log_odds, similarity)
+            given[row] = max(0, (GIVEN_NAME_ODDS if exactly else GIVEN_KIND_ODDS) - log_odds[row])
+        return Scores(features, log_odds + given, given, similarity)
 
     def _are_called(self, terms: Iterable[str]) -> np.ndarray:
         """[nouns] 1 where it has one of the terms as its name, a synonym or a broader term."""
