@@ -15,6 +15,7 @@ import test_rgbd
 from doubles import Models
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from rooms import workshop
 from test_capture import write as write_transforms
 from test_colmap import write as write_colmap
 from textured import Notes, colmap_model
@@ -22,11 +23,9 @@ from textured import Notes, colmap_model
 from openvoxel import OpenVoxelError, export_scene
 from openvoxel.capture.layouts import read_capture
 from openvoxel.retrieval.finding import checked_query
-from openvoxel.retrieval.parser import parse
 from openvoxel.scene.folder import CACHES
 from openvoxel.scene.scene import Scene
 from openvoxel.settings import Settings, load_profile
-from openvoxel.text import head_phrase
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 LONGER = int(os.environ.get("FUZZ_FACTOR", 1))
@@ -177,6 +176,7 @@ def test_a_strangers_scene_whose_checksums_hold(scene, id_of, tmp_path):
     assert 5 < len(answered) < 80 * LONGER
 
 
+WORKSHOP = workshop()
 PHRASES = [
     "the",
     "a",
@@ -210,10 +210,10 @@ PHRASES = [
 
 @fuzzing(500)
 @given(st.lists(st.sampled_from(PHRASES) | st.text(max_size=4), max_size=14))
-def test_the_query_parser(words):
+def test_queries(words):
     with suppress(OpenVoxelError):
-        plan = parse(checked_query(" ".join(words)))
-        assert len(plan.all_relations()) <= 8 and str(plan) and head_phrase(plan.words)
+        finding = WORKSHOP.find(checked_query(" ".join(words)))
+        assert finding.sentence and all(0.25 <= match.belief <= 1 for match in finding.matches)
 
 
 def test_profiles(tmp_path):
