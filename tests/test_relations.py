@@ -76,6 +76,7 @@ def test_sides_follow_the_viewer(room, text, from_the_front, from_the_back):
 
 
 def test_in_front_behind_and_in_the_picture(room):
+    assert room.found("the thing to the right of the green jar", room.sight(*FRONT)) == ["hammer"]
     assert room.found("the thing on the bench behind the brown jar", room.sight(*FRONT)) == ["lamp"]
     assert room.found("the thing on the bench in front of the brown jar", room.sight(*BACK)) == ["lamp"]
     one_jar = room.sight(*FRONT, hidden=("green jar", "clear jar"))

@@ -14,6 +14,7 @@ from openvoxel.relations.contact import gap
 from openvoxel.relations.shapes import Shape
 
 SURFACE_POINTS = 400
+SPANNING_WORTH = 0.4  # a table is hardly to the left of what stands on its right half
 CORNER_REACH = 0.4  # of its own size: the gap to a wall at which a thing is half in its corner
 
 
@@ -125,7 +126,14 @@ def _in_direction(lead: np.ndarray, things: Layout, others: Layout) -> np.ndarra
     """``lead`` is how far each thing lies that way. The straighter and the nearer, the truer."""
     apart = cdist(things.centers, others.centers)
     scale = np.sqrt(np.outer(things.sizes, others.sizes))
-    return ramp(lead / (apart + 1e-3 * scale), 0.05, 0.7) / (1 + 0.25 * box_gaps(things, others) / scale)
+    truth = ramp(lead / (apart + 1e-3 * scale), 0.05, 0.7) / (1 + 0.25 * box_gaps(things, others) / scale)
+    return truth * np.where(_spans(things, others) | _spans(others, things).T, SPANNING_WORTH, 1)
+
+
+def _spans(things: Layout, others: Layout) -> np.ndarray:
+    """Seen from above, a thing's box holds all of the other's."""
+    holds = (things.lows[:, None] < others.lows) & (others.highs < things.highs[:, None])
+    return holds[:, :, :2].all(axis=2)
 
 
 def opposite(things: Layout, others: Layout, fronts: np.ndarray, other_fronts: np.ndarray) -> np.ndarray:
