@@ -133,7 +133,7 @@ def _in_direction(lead: np.ndarray, things: Layout, others: Layout) -> np.ndarra
 def _spans(things: Layout, others: Layout) -> np.ndarray:
     """Seen from above, a thing's box holds all of the other's."""
     holds = (things.lows[:, None] < others.lows) & (others.highs < things.highs[:, None])
-    return holds[:, :, :2].all(axis=2)
+    return holds[:, :, 0] & holds[:, :, 1]
 
 
 def opposite(things: Layout, others: Layout, fronts: np.ndarray, other_fronts: np.ndarray) -> np.ndarray:
