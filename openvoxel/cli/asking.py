@@ -103,8 +103,9 @@ def list_objects(
     from openvoxel.scene.folder import SceneFolder
 
     folder = SceneFolder(scene)
-    scene_map = read_corrections(folder).current_map(folder) or openvoxel.open(scene).scene_map
+    corrections = read_corrections(folder)
+    scene_map = corrections.current_map(folder) or openvoxel.open(scene).scene_map
     if as_json:
         print(json.dumps(scene_map.model_dump(), indent=2))
     else:
-        answers.print_objects(scene_map, read_corrections(folder).metres_per_unit(folder), parts=parts)
+        answers.print_objects(scene_map, corrections.metres_per_unit(folder), parts=parts)

@@ -109,7 +109,7 @@ class Pieces:
         colours = moments.mean(moments.colour)
         together = (
             graph.consensus(options.object_size_power, options.leak)
-            + self.furniture_affinities(graph, labels)
+            + self._same_furniture(graph, moments, meanings)
             + options.part_of * part_of * (1 - complete[small])
         )
         apart = (
@@ -125,15 +125,18 @@ class Pieces:
         """[E] high for pieces of one kind of furniture, too large for a mask to have held all of it."""
         if not len(graph.edges):
             return np.zeros(0)
+        return self._same_furniture(graph, self.moments.merged(labels), self._meanings(labels))
+
+    def _same_furniture(self, graph: RegionGraph, moments: Moments, meanings: Meanings) -> np.ndarray:
         small, large = by_size(graph, graph.edges)
-        furniture = self._meanings(labels).whole @ diags_array(self.is_furniture.astype(float))
+        furniture = meanings.whole @ diags_array(self.is_furniture.astype(float))
         same = np.sqrt((furniture[small] * furniture[large]).max(axis=1).toarray())
         is_large = ramp(graph.most_pixels[large] / self.frame_pixels, *BULKY_SHARES)
         return (
             self.options.same_furniture
             * same
             * is_large
-            * ramp(_footprint_distance(self.moments.merged(labels), small, large), *SHARED_FOOTPRINT)
+            * ramp(_footprint_distance(moments, small, large), *SHARED_FOOTPRINT)
         )
 
     def kinds_of(self, labels: np.ndarray) -> np.ndarray:

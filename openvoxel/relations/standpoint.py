@@ -8,7 +8,6 @@ from openvoxel.relations.layout import Viewpoint
 from openvoxel.relations.shapes import Shape
 
 STANDS_BACK = 20.0  # in the thing's sizes: from so far, left of it is one half of the room
-LONG_SIDE_POWER = 1.0  # how much a long side is preferred as the front, by the footprint's aspect
 
 
 def front(shape: Shape, eyes: np.ndarray) -> np.ndarray:
@@ -17,7 +16,8 @@ def front(shape: Shape, eyes: np.ndarray) -> np.ndarray:
     offsets = eyes[:, :2] - middle
     seen_from = (offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(min=1e-30)).mean(axis=0)
     sides = np.concatenate([axes, -axes])
-    return np.append(sides[(sides @ seen_from * np.tile(halves[::-1], 2) ** LONG_SIDE_POWER).argmax()], 0)
+    # A long side is the likelier front.
+    return np.append(sides[(sides @ seen_from * np.tile(halves[::-1], 2)).argmax()], 0)
 
 
 def facing(shape: Shape, eyes: np.ndarray) -> Viewpoint:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections.abc import Sequence
 
 from openvoxel.retrieval import english
@@ -17,9 +15,6 @@ class GivenNames:
         self._words = {row: _words(name) for row, name in names.items()}
         self._nouns = {row: _words(head_phrase(name)) for row, name in names.items()}
 
-    def __contains__(self, text: str) -> bool:
-        return _words(text) in self._words.values()
-
     def answering_to(self, text: str) -> list[tuple[int, bool]]:
         """The rows whose name is ``text``, with True, or is of that kind, as "old lamp" is of "lamps"."""
         forms = [words for form in (text, *english.singulars(text)) if (words := _words(form))]
@@ -31,4 +26,4 @@ class GivenNames:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", english.ARTICLE.sub("", unicodedata.normalize("NFKC", text)).casefold())
+    return english.plain(text).split()

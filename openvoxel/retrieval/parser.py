@@ -37,7 +37,8 @@ def parse(query: str, lexicon: Lexicon) -> list[Reading]:
     # An unknown noun may be a brand, so it is also tried as it was typed.
     keywords = {typed: meant for typed, meant in typos.items() if meant in english.KEYWORDS}
     readings: dict[str, Reading] = {}
-    for corrections, prior in ((typos, 1.0), (keywords, AS_TYPED)):
+    spellings = [(typos, 1.0)] if keywords == typos else [(typos, 1.0), (keywords, AS_TYPED)]
+    for corrections, prior in spellings:
         said = tuple(f"{typed!r} was read as {meant!r}." for typed, meant in corrections.items())
         corrected = _corrected(text, corrections)
         ways: list[tuple[Attachment, Literal["relation", "description"], float]] = [

@@ -9,7 +9,7 @@ from typing import Literal
 from openvoxel.errors import QueryError
 from openvoxel.retrieval import english
 from openvoxel.retrieval.lexicon import Lexicon
-from openvoxel.retrieval.plan import COMPARISONS, MAX_RELATIONS, Kind, Plan, Relation
+from openvoxel.retrieval.plan import COMPARISONS, MAX_RELATIONS, TOO_MANY_RELATIONS, Kind, Plan, Relation
 
 # Whose a relation is: as is usual in English, always the first thing's, or that of the thing before it.
 Attachment = Literal["usual", "first", "previous"]
@@ -103,7 +103,7 @@ class PhraseParser:
             if self._is_relation(subject, link[0].lower(), anchor):
                 marks.append((kind, link))
         if len(marks) > MAX_RELATIONS:
-            raise QueryError(f"the query has more than {MAX_RELATIONS} relations. Ask with fewer.")
+            raise QueryError(TOO_MANY_RELATIONS)
         starts, ends = (
             [0, *(link.end() for _, link in marks)],
             [*(link.start() for _, link in marks), len(text)],
@@ -200,7 +200,7 @@ class PhraseParser:
         )
         if is_owned and (self.doubts == "relation" or self.lexicon.is_place(owners[-1])):
             if len(owners) > MAX_RELATIONS:
-                raise QueryError(f"the query has more than {MAX_RELATIONS} relations. Ask with fewer.")
+                raise QueryError(TOO_MANY_RELATIONS)
             relations.append(Relation("part of", [self._thing("'s ".join(owners))]))
             phrase = own
         is_one = bool(re.match(r"(?i)an? |one of", phrase))

@@ -27,6 +27,7 @@ Ask = Literal[
 ]
 COMPARISONS = frozenset(("closest", "farthest", *get_args(Pick))) - {"in corner", "in view"}
 MAX_RELATIONS = 8
+TOO_MANY_RELATIONS = f"the query has more than {MAX_RELATIONS} relations. Ask with fewer."
 MAX_CHARACTERS = 1000
 _Words = Annotated[str, Field(max_length=MAX_CHARACTERS)]
 _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -122,5 +123,5 @@ def checked_plan(plan: Plan | Mapping[str, Any] | str) -> Plan:
 
 def within_limits(plan: Plan) -> Plan:
     if len(plan.all_relations()) > MAX_RELATIONS or len([*plan.walk()]) > 2 * MAX_RELATIONS + 1:
-        raise QueryError(f"the query has more than {MAX_RELATIONS} relations. Ask with fewer.")
+        raise QueryError(TOO_MANY_RELATIONS)
     return plan
