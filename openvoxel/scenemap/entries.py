@@ -41,6 +41,29 @@ class Caption:
         return ", ".join(filter(None, fields)) if self.canonical else self.description
 
 
+class Storey(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    number: int = Field(ge=0)  # from the lowest upwards
+    floor_height: float  # in the floor's frame
+
+
+class Room(BaseModel):
+    """A room. Its lengths are those of the floor's frame: metres, where the scale is known."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    id: int = Field(ge=1)
+    name: str  # no other room has it: "kitchen", "bedroom 2"
+    category: str  # "kitchen", "bedroom"; "room" where its things do not tell
+    confidence: float = Field(ge=0, le=1)  # that the category is right
+    storey: int = Field(ge=0)
+    floor_height: float
+    area: float = Field(gt=0)
+    center: Point  # in the capture's world: the point of its floor that is farthest from its outline
+    outline: list[tuple[float, float]] = Field(min_length=3)  # anticlockwise x and y in the floor's frame
+
+
 class SceneObject(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -56,7 +79,8 @@ class SceneObject(BaseModel):
     description: str
     box: Box
     upright_box: UprightBox | None = None
-    above_floor: float | None = None  # of its lowest point, in the world's units
+    above_floor: float | None = None  # of its lowest point over its own storey's floor, in the world's units
+    room: int | None = None  # the id of its room, where the scene has several
     partial: bool = False  # it runs on beyond what was seen
     parent: int | None = None
     children: list[int] = []
@@ -75,6 +99,9 @@ class SceneMap(BaseModel):
     up: Point | None = None
     # z is up from the floor, in metres where the scale is known.
     floor_from_world: tuple[_Row, _Row, _Row, _Row] | None = None
+    # Both are empty unless the scene has several rooms.
+    storeys: list[Storey] = []
+    rooms: list[Room] = []
     objects: list[SceneObject]
 
     @model_validator(mode="after")
@@ -90,6 +117,21 @@ class SceneMap(BaseModel):
         if self.up and not abs(np.linalg.norm(self.up) - 1) < 0.01:
             raise ValueError("`up` is no unit vector")
         return self
+
+    @model_validator(mode="after")
+    def _names_only_its_own_rooms(self) -> SceneMap:
+        rooms = self.rooms_by_id
+        if len(rooms) < len(self.rooms) or {entry.room for entry in self.objects} - {None, *rooms}:
+            raise ValueError("a room's id is used twice, or an entry names a room that the map lacks")
+        if {room.storey for room in self.rooms} - {storey.number for storey in self.storeys}:
+            raise ValueError("a room names a storey that the map lacks")
+        if self.rooms and self.floor_from_world is None:
+            raise ValueError("there are rooms, but there is no floor")
+        return self
+
+    @property
+    def rooms_by_id(self) -> dict[int, Room]:
+        return {room.id: room for room in self.rooms}
 
     @property
     def by_id(self) -> dict[int, SceneObject]:
