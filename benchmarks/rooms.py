@@ -145,7 +145,8 @@ def ablation(scene: Scene, labels: Labels, rules: Sequence[str]) -> Iterator[tup
         )
         default = models.grouper(MemoryCheckpoints())
         assert isinstance(default, ConsensusGrouper)
-        keyframes = default.keyframes(stored.rasterizer, views)
+        chosen = default.choose(stored.rasterizer, views)
+        keyframes = default.keyframes(stored.rasterizer, chosen)
         clustering = cluster(stored.model, keyframes, default.options)
         for rule in ("none", *rules):
             options = replace(default.options, **(EXTRACTION_RULES | TREE_RULES).get(rule, {}))
@@ -153,7 +154,7 @@ def ablation(scene: Scene, labels: Labels, rules: Sequence[str]) -> Iterator[tup
             prompts = replace(default.segmentation.options, **PROMPT_RULES.get(rule, {}))
             segmentation = replace(default.segmentation, options=prompts)
             grouper = replace(default, options=options, classifier=classifier, segmentation=segmentation)
-            frames = grouper.keyframes(stored.rasterizer, views) if rule in PROMPT_RULES else keyframes
+            frames = grouper.keyframes(stored.rasterizer, chosen) if rule in PROMPT_RULES else keyframes
             is_same = frames is keyframes and rule not in TREE_RULES
             own = clustering if is_same else cluster(stored.model, frames, options)
             groups = grouper.extract(own)

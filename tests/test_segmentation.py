@@ -15,7 +15,7 @@ from openvoxel.models.protocols import Proposal
 from openvoxel.progress import Progress
 from openvoxel.scenemap.observations import Observation
 from openvoxel.segmentation.crops import Photos, crop
-from openvoxel.segmentation.keyframes import KeyframeOptions, choose_keyframes
+from openvoxel.segmentation.keyframes import SURVEY_SIZE, KeyframeOptions, choose_keyframes
 from openvoxel.segmentation.masks import Masks
 from openvoxel.segmentation.prompting import PromptOptions, segment_photo
 from openvoxel.segmentation.stage import Segmentation
@@ -194,3 +194,15 @@ def test_a_thing_is_cropped_with_a_margin_and_a_background_without_what_lies_on_
 def test_an_observation_gives_its_mask_back(seed):
     mask = np.random.default_rng(seed).random((5, 7)) < 0.5
     assert np.array_equal(Observation.of("view", mask).mask(), mask)
+
+
+def test_keyframes_are_chosen_only_for_the_voxels_that_are_wanted(views, fused):
+    wanted = np.ones(len(fused.model), bool)
+    for view in views[1:]:
+        wanted[fused.trace(view.limited_to(SURVEY_SIZE).camera).voxels()] = False
+
+    def chosen(**options):
+        return choose_keyframes(views, fused, None, KeyframeOptions(**options), Progress(), wanted)
+
+    assert chosen() == [views[0]]
+    assert chosen(min_frames=0, min_gain=0.95) == []  # of a whole frame, and not of what is wanted in one

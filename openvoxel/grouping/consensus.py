@@ -100,17 +100,28 @@ class ConsensusGrouper:
 
     def group(self, rasterizer: Rasterizer, frames: Sequence[Frame]) -> tuple[Groups, list[Keyframe]]:
         """Segments keyframes, clusters superpoints by their masks, and extracts the objects and parts."""
-        keyframes = self.keyframes(rasterizer, frames)
+        return self.group_keyframes(rasterizer, self.choose(rasterizer, frames))
+
+    def choose(
+        self, rasterizer: Rasterizer, frames: Sequence[Frame], wanted: np.ndarray | None = None
+    ) -> list[Frame]:
+        """The frames to segment, so that the ``wanted`` voxels, or else all, are seen well."""
+        return choose_keyframes(
+            frames, rasterizer, self.settings.max_views, self.options.keyframes, self.progress, wanted
+        )
+
+    def group_keyframes(
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame]
+    ) -> tuple[Groups, list[Keyframe]]:
+        """Segments exactly the ``chosen`` frames, and groups the voxels that they show."""
+        keyframes = self.keyframes(rasterizer, chosen)
         if not any(len(keyframe.masks) and keyframe.voxels.max() >= 0 for keyframe in keyframes):
             return Groups(np.zeros(len(rasterizer.model), np.int32)), keyframes
         return self.extract(cluster(rasterizer.model, keyframes, self.options)), keyframes
 
-    def keyframes(self, rasterizer: Rasterizer, frames: Sequence[Frame]) -> list[Keyframe]:
-        """Chooses and segments the keyframes, and aligns their masks with the voxels."""
+    def keyframes(self, rasterizer: Rasterizer, chosen: Sequence[Frame]) -> list[Keyframe]:
+        """Segments the ``chosen`` frames, and aligns their masks with the voxels."""
         settings, up = self.settings, self.embedder.photos.up
-        chosen = choose_keyframes(
-            frames, rasterizer, settings.max_views, self.options.keyframes, self.progress
-        )
         found = zip(chosen, self.segmentation.masks(chosen, up, self.progress), strict=True)
         return [
             Keyframe(frame, masked_hits(rasterizer, frame.limited_to(settings.working_size)).voxels(), masks)

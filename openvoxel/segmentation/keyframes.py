@@ -39,6 +39,7 @@ def choose_keyframes(
     limit: int | None,
     options: KeyframeOptions,
     progress: Progress,
+    wanted: np.ndarray | None = None,
 ) -> list[Frame]:
     """Chooses the frames to segment by a greedy view cover, the most useful first.
 
@@ -47,21 +48,23 @@ def choose_keyframes(
 
     Args:
         limit: the most keyframes, or None for as many as the cover needs.
+        wanted: [N] bool, the voxels that still need to be seen, or None for all. Only their pixels count
+            towards a frame's gain, while ``min_gain`` stays a share of an average frame's whole coverage.
     """
     frames = [frames[index] for index in evenly_spaced(len(frames), max(SURVEYED_FRAMES, limit or 0))]
-    pixels, detail = _survey(frames, rasterizer, options, progress)  # [V, patches]
+    pixels, detail, wanted_pixels = _survey(frames, rasterizer, options, progress, wanted)
     if not pixels.nnz:
         return []
     frame, patch = pixels.coords
     view_counts = np.bincount(patch, minlength=pixels.shape[1]).clip(min=1)
     # Edge strength says as much about the content as about blur, so compare views on the same patches.
-    usual_detail = np.bincount(patch, detail.data / pixels.data, minlength=len(view_counts)) / view_counts
-    sharpness = np.bincount(frame, detail.data, len(frames)) / (pixels @ usual_detail).clip(min=1e-9)
-    quality = coo_array(
-        (np.sqrt(pixels.data * sharpness[frame].clip(0.1, 2)), (frame, patch)), pixels.shape
-    ).tocsr()
+    usual_detail = np.bincount(patch, detail / pixels.data, minlength=len(view_counts)) / view_counts
+    sharpness = np.bincount(frame, detail, len(frames)) / (pixels @ usual_detail).clip(min=1e-9)
+    weights = sharpness[frame].clip(0.1, 2)
+    quality = coo_array((np.sqrt(wanted_pixels * weights), (frame, patch)), pixels.shape).tocsr()
+    quality.eliminate_zeros()  # a frame that shows only the unwanted voxels of a patch leaves its worth
 
-    enough = options.min_gain * quality.sum(axis=1).mean()
+    enough = options.min_gain * np.sqrt(pixels.data * weights).sum() / len(frames)
     chosen: list[Frame] = []
     for index, gain in islice(greedy_cover(quality, options.repeat_value), limit or None):
         if gain <= enough * (len(chosen) >= options.min_frames):
@@ -77,21 +80,26 @@ def choose_keyframes(
 
 
 def _survey(
-    frames: Sequence[Frame], rasterizer: Rasterizer, options: KeyframeOptions, progress: Progress
-) -> tuple[coo_array, coo_array]:
-    """For each view and patch, the pixels that it fills and the sum of their edge strength."""
+    frames: Sequence[Frame],
+    rasterizer: Rasterizer,
+    options: KeyframeOptions,
+    progress: Progress,
+    wanted: np.ndarray | None,
+) -> tuple[coo_array, np.ndarray, np.ndarray]:
+    """The pixels that each patch fills in each view, as [V, patches].
+
+    For each of its entries follow the sum of those pixels' edge strength, and how many show a wanted voxel.
+    """
     model = rasterizer.model
     patches, patch_of = ancestors(model.paths, model.levels, options.patch_levels).unique(return_inverse=True)
-    rows, columns, pixels, detail = [], [], [], []
+    patch_of = patch_of.cpu().numpy()
+    entries = []
     for row, frame in enumerate(progress.track("Choosing keyframes", frames)):
-        hits = masked_hits(rasterizer, frame.limited_to(SURVEY_SIZE))
-        edges = edge_strength(frame.limited_to(DETAIL_SIZE).photo(), (hits.camera.width, hits.camera.height))
-        seen, which = np.unique(patch_of[hits.voxel[hits.solid]].cpu().numpy(), return_inverse=True)
-        rows.append(np.full(len(seen), row))
-        columns.append(seen)
-        pixels.append(np.bincount(which))
-        detail.append(np.bincount(which, edges[hits.solid.cpu().numpy()]))
-    where, shape = (np.concatenate(rows), np.concatenate(columns)), (len(frames), len(patches))
-    return coo_array((np.concatenate(pixels), where), shape), coo_array(
-        (np.concatenate(detail), where), shape
-    )
+        voxels = masked_hits(rasterizer, frame.limited_to(SURVEY_SIZE)).voxels()
+        edges = edge_strength(frame.limited_to(DETAIL_SIZE).photo(), voxels.shape[::-1])[voxels >= 0]
+        voxels = voxels[voxels >= 0]
+        seen, which, pixels = np.unique(patch_of[voxels], return_inverse=True, return_counts=True)
+        wanted_pixels = pixels if wanted is None else np.bincount(which, wanted[voxels])
+        entries.append((np.full(len(seen), row), seen, pixels, np.bincount(which, edges), wanted_pixels))
+    rows, columns, pixels, detail, wanted_pixels = map(np.concatenate, zip(*entries, strict=True))
+    return coo_array((pixels, (rows, columns)), (len(frames), len(patches))), detail, wanted_pixels
