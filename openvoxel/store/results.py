@@ -50,6 +50,8 @@ class _GroupNotes(BaseModel):
 
 def group_files(groups: Groups, observations: Observations) -> dict[str, bytes]:
     arrays = {"voxel_ids": groups.voxel_ids, "voxel_parts": groups.voxel_parts, "parents": groups.parents}
+    if groups.numbers is not None:
+        arrays |= {"numbers": groups.numbers, "given": np.array([groups.last_id], np.int32)}
     seen = [(id_, observation) for id_, own in observations.items() for observation in own]
     notes = {
         "structure": groups.structure,
@@ -107,7 +109,8 @@ def load_model(folder: SceneFolder, device: torch.device) -> VoxelModel:
 def load_groups(folder: SceneFolder) -> Groups:
     with folder.parsing():
         arrays = migrated_groups(folder.read_arrays("group", "groups.safetensors"))
-        groups = Groups(**arrays)  # type: ignore[arg-type]
+        given = int(arrays.pop("given", np.zeros(1)).item())
+        groups = Groups(**arrays, given=given)  # type: ignore[arg-type]
         groups.check()
         return groups
 
