@@ -32,6 +32,7 @@ class PoseOptions:
     points: int = 400  # of a view, for each of the two terms
     partners: int = 14  # views whose points a keyframe is compared with
     tracking_partners: int = 4  # the same for any other frame
+    min_overlap: float = 0.05  # the share of a view that an earlier model must fill, for it to hold the view
     max_tracked: int = 2000  # photos that are aligned one by one; the rest move with the nearest keyframes
     # Coarse to fine: the level of the photos' pyramid, the distance from a surface beyond which a point
     # counts little, and the number of steps.

@@ -85,15 +85,18 @@ def fuse(
         )
     while True:
         lattice_from_world = lattice_around(survey.middle, size)
-        model = _fused(with_depth, lattice_from_world, survey.distance, settings, device, progress)
+        model = fused_shell(with_depth, lattice_from_world, survey.distance, settings, device, progress)
         if model is not None and len(model) <= settings.max_voxels:
             break
         size = coarser(size, None if model is None else len(model), settings)
         log.info("Too many voxels; trying a size of %.3g.", size)
-    return _painted(model, with_colour, progress) if with_colour else model
+    if not with_colour:
+        return model
+    totals = colour_totals(Rasterizer(model), with_colour, progress)
+    return replace(model, sh0=sh0_from_color(mean_colours(model.paths, totals)))
 
 
-def _fused(
+def fused_shell(
     frames: Sequence[Frame],
     lattice_from_world: ScaleAndShift,
     scene_unit: float,
@@ -174,23 +177,24 @@ def _shell(
     return VoxelModel(paths, levels, rows, density, grey, no_harmonics, guessed, space=space)
 
 
-def _painted(model: VoxelModel, frames: Sequence[Frame], progress: Progress) -> VoxelModel:
-    """Each voxel takes the mean of the pixels that it would be blended into."""
-    rasterizer = Rasterizer(model)
-    totals = model.sh0.new_zeros(len(model), 4)  # weighted RGB, weight
+def colour_totals(rasterizer: Rasterizer, frames: Sequence[Frame], progress: Progress) -> Tensor:
+    """[N, 4] the weighted sums of the pixels that each voxel would be blended into, and of the weights."""
+    totals = rasterizer.model.sh0.new_zeros(len(rasterizer.model), 4)
     for frame in progress.track("Colouring voxels", frames):
         labels = torch.from_numpy(usable_pixels(frame)).int() - 1
         lifted = rasterizer.lift(frame.camera, values=torch.from_numpy(frame.photo()) / 255, labels=labels)
         totals[lifted.voxel] += torch.cat([lifted.sums, lifted.weight[:, None]], dim=1)
-    # A voxel that no photo shows borrows from the smallest cube around it that one does.
+    return totals
+
+
+def mean_colours(paths: Tensor, totals: Tensor) -> Tensor:
+    """[N, 3] for voxels in path order. An unseen one borrows from the smallest cube that a photo shows."""
     seen = totals.cpu()
-    filled, level = seen.clone(), int(model.levels[0])
-    for step in range(1, level + 1):
-        ancestors = model.paths.cpu() >> 3 * (MAX_LEVEL - level + step)
-        cube = ancestors.unique_consecutive(return_inverse=True)[1]
+    filled = seen.clone()
+    for step in range(1, MAX_LEVEL + 1):
+        cube = (paths.cpu() >> 3 * step).unique_consecutive(return_inverse=True)[1]
         unseen = filled[:, 3] < 1e-3
         if not unseen.any():
             break
         filled[unseen] = torch.zeros_like(seen).index_add_(0, cube, seen)[cube[unseen]]
-    color = filled[:, :3] / filled[:, 3:].clamp(min=1e-3)
-    return replace(model, sh0=sh0_from_color(color).to(model.sh0.device))
+    return (filled[:, :3] / filled[:, 3:].clamp(min=1e-3)).to(totals.device)

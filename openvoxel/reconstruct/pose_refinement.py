@@ -37,12 +37,13 @@ class PoseRefiner:
     progress: Progress
     options: PoseOptions = field(default_factory=PoseOptions)
 
-    def refine(self, frames: Sequence[Frame]) -> list[Frame]:
+    def refine(self, frames: Sequence[Frame], model: Rasterizer | None = None) -> list[Frame]:
         """Makes the frames of a scan agree with each other.
 
         Args:
             frames: In the order in which they were taken. Some may lack colour or depth. The pixels of
                 held-out frames are not read: such a frame moves as the keyframes around it do.
+            model: Earlier voxels, which stay put. The frames are aligned to them too, where they show them.
 
         Returns:
             The frames in their order, each with its colour camera and its depth camera moved. If the poses
@@ -53,7 +54,8 @@ class PoseRefiner:
         keyframes = [frame for frame in dict.fromkeys(fused + painted) if frame.has_depth]
         views = {frame: self._view(frame) for frame in self.progress.track("Checking poses", keyframes)}
         anchors = [*views.values()]
-        steps = adjust(anchors, anchors, options.partners, options)
+        fixed = [] if model is None else self._renderings(model, keyframes)
+        steps = adjust(anchors, anchors + fixed, options.partners, options)
         if self._is_settled(steps):
             log.info("The poses of %d keyframes agree, and are kept.", len(keyframes))
             return list(frames)
@@ -71,13 +73,20 @@ class PoseRefiner:
             moved |= {frame: self._placed(frame, view.poses) for frame, view in zip(batch, own, strict=True)}
         log.info("Adjusted %d keyframes together, and tracked %d frames.", len(keyframes), len(tracked))
 
-        moved = self._at_given_scale(moved, keyframes)
+        moved = moved if fixed else self._at_given_scale(moved, keyframes)
         shifts = [np.linalg.norm(moved[frame].camera.position - frame.camera.position) for frame in keyframes]
         self.progress.note(
             f"Refined the poses: cameras moved by {np.median(shifts):.2g} world units as a rule, and by "
             f"{max(shifts):.2g} at most."
         )
         return [moved[frame] for frame in frames]
+
+    def with_held_out_aligned(self, rasterizer: Rasterizer, frames: Sequence[Frame]) -> list[Frame]:
+        """The frames, of which those that are held out and have depth are :meth:`aligned_to` the model."""
+        return [
+            self.aligned_to(rasterizer, frame) if frame.held_out and frame.has_depth else frame
+            for frame in frames
+        ]
 
     def aligned_to(self, rasterizer: Rasterizer, frame: Frame) -> Frame:
         """A held-out frame at the pose from which the model shows its depth. Its photo is not read."""
@@ -87,12 +96,7 @@ class PoseRefiner:
         except CaptureError as fault:  # a held-out frame need be no more than a pose
             log.info("Not aligning %s: %s", frame.name, fault.cause)
             return frame
-        camera = replace(frame.depth_camera or frame.camera, lens=None).limited_to(
-            2 * self.options.depth_size
-        )
-        model = View(view.poses.copy())
-        rendered = DepthMap(camera, rasterizer.trace(camera).depth.cpu().numpy())
-        model.add_depth(rendered.mapped(self._unit_from_world), self.options)
+        model = self._rendering(rasterizer, frame)
         options = replace(self.options, points=self.options.points * self.options.partners)
         steps = adjust([view], [model], 1, options)
         if self._is_settled(steps):
@@ -123,6 +127,26 @@ class PoseRefiner:
             small = frame.limited_to(self.options.photo_size)
             view.add_photo(small.camera, small.photo(), usable_pixels(small), self.options)
         return view
+
+    def _rendering(self, rasterizer: Rasterizer, frame: Frame) -> View:
+        """The model's depth from a frame's pose, as a view to align others to."""
+        camera = replace(frame.depth_camera or frame.camera, lens=None).limited_to(
+            2 * self.options.depth_size
+        )
+        view = View(self._poses(frame))
+        rendered = DepthMap(camera, rasterizer.trace(camera).depth.cpu().numpy())
+        view.add_depth(rendered.mapped(self._unit_from_world), self.options)
+        return view
+
+    def _renderings(self, rasterizer: Rasterizer, keyframes: Sequence[Frame]) -> list[View]:
+        """The model from the poses of those keyframes that show a good part of it."""
+        views = [self._rendering(rasterizer, frame) for frame in keyframes]
+        return [
+            view
+            for view in views
+            if view.surface is not None
+            and np.isfinite(view.surface[..., 1]).mean() > self.options.min_overlap
+        ]
 
     def _placed(self, frame: Frame, poses: np.ndarray) -> Frame:
         """The frame with its cameras at a view's ``poses``."""

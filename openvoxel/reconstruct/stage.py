@@ -83,10 +83,7 @@ def build(
     progress.note(f"Built {len(model):,} voxels of size {model.world_sizes()[0]:.3g}.")
     if not refiner:
         return Reconstruction(model, {})
-    refined = [
-        refiner.aligned_to(rasterizer, frame) if frame.held_out and frame.has_depth else frame
-        for frame in refined
-    ]
+    refined = refiner.with_held_out_aligned(rasterizer, refined)
     return Reconstruction(
         model, {new.name: new.camera for old, new in zip(frames, refined, strict=True) if new is not old}
     )

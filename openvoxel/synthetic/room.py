@@ -37,7 +37,7 @@ class Room:
         for make in furniture.AGAINST_WALLS:
             thing = make(random)
             tries = (_against_a_wall(thing, halves, random) for _ in range(ATTEMPTS))
-            things += next(([placed] for placed in tries if _fits(placed, things, halves)), [])
+            things += next(([placed] for placed in tries if fits(placed, things, halves)), [])
 
         def camera(index: int) -> Camera:
             angle = 2 * np.pi * index / views
@@ -93,7 +93,7 @@ class Room:
         )
 
 
-def _bounds(thing: Thing) -> tuple[np.ndarray, np.ndarray]:
+def footprint(thing: Thing) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest x and y."""
     reach = np.array([np.abs(part.rotation) @ part.radii for part in thing.parts])[:, :2]
     centers = np.array([part.center for part in thing.parts])[:, :2]
@@ -115,7 +115,7 @@ def _shell(halves: np.ndarray) -> list[Thing]:
 
 def _dining_set(random: np.random.Generator) -> list[Thing]:
     middle, table = np.append(random.uniform(-0.3, 0.3, 2), 0), furniture.table(random)
-    things, reach = [table.placed(middle, 0)], _bounds(table)[1] + 0.35
+    things, reach = [table.placed(middle, 0)], footprint(table)[1] + 0.35
     for quarter in random.permutation(4)[: random.integers(2, 5)]:
         back = np.array([-np.sin(quarter * np.pi / 2), np.cos(quarter * np.pi / 2)])
         turn = 90 * quarter + random.uniform(-20, 20)
@@ -127,12 +127,12 @@ def _against_a_wall(thing: Thing, halves: np.ndarray, random: np.random.Generato
     quarter = int(random.integers(4))
     back = np.rint([-np.sin(quarter * np.pi / 2), np.cos(quarter * np.pi / 2)])
     place = np.where(
-        back != 0, back * (halves - _bounds(thing)[1][1] - 0.02), random.uniform(-halves, halves)
+        back != 0, back * (halves - footprint(thing)[1][1] - 0.02), random.uniform(-halves, halves)
     )
     return thing.placed(np.append(place, 0), 90 * quarter)
 
 
-def _fits(thing: Thing, others: list[Thing], halves: np.ndarray) -> bool:
-    low, high = _bounds(thing)
-    apart = ((low > end + CLEARANCE) | (high < start - CLEARANCE) for start, end in map(_bounds, others))
+def fits(thing: Thing, others: list[Thing], halves: np.ndarray) -> bool:
+    low, high = footprint(thing)
+    apart = ((low > end + CLEARANCE) | (high < start - CLEARANCE) for start, end in map(footprint, others))
     return bool((np.maximum(-low, high) < halves).all()) and all(map(np.any, apart))

@@ -55,6 +55,16 @@ class VoxelSpace(BaseModel):
             raise ValueError("its scale is out of range")
         return value
 
+    @property
+    def world_extent(self) -> float:
+        """The side of the root cube in the capture's world."""
+        return self.extent * self.world_from_scene.scale
+
+    @property
+    def world_corner(self) -> np.ndarray:
+        """[3] the root cube's lowest corner in the capture's world."""
+        return self.world_from_scene.points(np.subtract(self.center, self.extent / 2))
+
 
 @dataclass(frozen=True, eq=False)
 class VoxelModel:
@@ -140,12 +150,14 @@ class VoxelModel:
 
     def select(self, keep: Tensor) -> VoxelModel:
         """The voxels where ``keep`` [N] is true, with the grid points that they use."""
-        used, rows = torch.unique(self.corner_rows[keep], return_inverse=True)
+        corners, used = self.corner_rows[keep].flatten(), torch.zeros_like(self.density, dtype=torch.bool)
+        used[corners] = True
+        rows = (used.cumsum(dim=0, dtype=torch.int32) - 1).index_select(0, corners).view(-1, 8)
         return replace(
             self,
             paths=self.paths[keep],
             levels=self.levels[keep],
-            corner_rows=rows.int(),
+            corner_rows=rows,
             density=self.density[used],
             sh0=self.sh0[keep],
             shs=self.shs[keep],
@@ -160,9 +172,14 @@ class VoxelModel:
             density=torch.cat([self.density, self.density.new_tensor([CLEAR])]),
         )
 
-    def opacities(self) -> Tensor:
-        """[N] the share of the light that a voxel stops when it is crossed through its middle."""
-        density = activate(self.density[self.corner_rows].mean(dim=1))
+    def was_guessed(self) -> Tensor:
+        """[N] bool, also for a model that has no ``guessed``."""
+        return torch.zeros_like(self.paths, dtype=torch.bool) if self.guessed is None else self.guessed
+
+    def opacities(self, *, densest: bool = False) -> Tensor:
+        """[N] the share of the light that a voxel stops, by the density at its middle or densest corner."""
+        corners = self.density[self.corner_rows]
+        density = activate(corners.amax(dim=1) if densest else corners.mean(dim=1))
         return -torch.expm1(-density * self.space.density_scale * self.sizes().float())
 
     def colours(self) -> np.ndarray:

@@ -62,9 +62,22 @@ def check_leaves(paths: Tensor, levels: Tensor) -> None:
     spans = 1 << 3 * (MAX_LEVEL - levels.long())
     if ((paths < 0) | (paths >> 3 * MAX_LEVEL != 0) | (paths & (spans - 1) != 0)).any():
         raise ValueError("a voxel's path does not fit its level")
-    starts, order = paths.sort()
-    if (starts[1:] < (starts + spans[order])[:-1]).any():
+    if (paths[1:] < paths[:-1]).any():
+        paths, order = paths.sort()
+        spans = spans[order]
+    if (paths[1:] < (paths + spans)[:-1]).any():
         raise ValueError("two voxels overlap")
+
+
+def overlapping(paths: Tensor, levels: Tensor, others: Tensor, their_levels: Tensor) -> Tensor:
+    """[N] whether each voxel overlaps one of the ``others``, which are leaves of one octree."""
+    ends, their_ends = (
+        own + (1 << 3 * (MAX_LEVEL - level.long()))
+        for own, level in ((paths, levels), (others, their_levels))
+    )
+    if (others[1:] < others[:-1]).any():
+        others, their_ends = others.sort().values, their_ends.sort().values
+    return torch.searchsorted(others, ends) > torch.searchsorted(their_ends, paths, right=True)
 
 
 def child_table(paths: Tensor, levels: Tensor, wanted: Tensor | None = None) -> Tensor:
