@@ -1,0 +1,204 @@
+"""What clients send and get, as the OpenAPI page and the MCP tools describe it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from openvoxel.export.answer_document import AnswerDocument
+from openvoxel.geometry.box import Point
+from openvoxel.geometry.stored_camera import StoredCamera
+from openvoxel.retrieval.plan import Plan
+from openvoxel.scenemap.entries import Room, SceneObject, Storey
+
+MAX_SIDE = 4096  # pixels of a client's camera. While one renders, all other requests wait
+MAX_IDS = 4096
+
+Revision = Annotated[str, Field(description="Changes with each correction, update or run.")]
+Ids = Annotated[list[int], Field(min_length=1, max_length=MAX_IDS)]
+
+
+class Body(BaseModel):
+    """The base of all requests, which refuses a misspelt key."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    def _check_one_of(self, *names: str, required: bool = True) -> Self:
+        if not required <= sum(getattr(self, name) is not None for name in names) <= 1:
+            raise ValueError(f"give {'one' if required else 'at most one'} of {', '.join(names)}")
+        return self
+
+
+class ClientCamera(Body, StoredCamera):
+    """A camera in the scene's world, with x to the right, y down and z forward."""
+
+    width: int = Field(ge=1, le=MAX_SIDE)
+    height: int = Field(ge=1, le=MAX_SIDE)
+
+    @model_validator(mode="after")
+    def _is_a_camera(self) -> Self:
+        self.camera()
+        return self
+
+
+class Viewpoint(Body):
+    view: str | None = None
+    """The name of one of the scene's views."""
+    camera: ClientCamera | None = None
+    """Any camera, in place of a view."""
+
+    @model_validator(mode="after")
+    def _is_one_viewpoint(self) -> Self:
+        return self._check_one_of("view", "camera", required=False)
+
+
+class Query(Viewpoint):
+    """A text or a plan. A view or a camera gives "left" and "in view" a meaning."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "the mug on the table"}]})
+
+    text: str | None = None
+    plan: Plan | None = None
+    every: bool = False
+    """Give each instance, and not only the best."""
+    explain: bool = False
+    """Add the plan and the evidence."""
+
+
+class Subject(Viewpoint):
+    """The things to draw, by their ids or by a query. Without a viewpoint, the view that shows them best."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "the mug on the table"}]})
+
+    ids: Ids | None = None
+    text: str | None = None
+    plan: Plan | None = None
+    every: bool = False
+
+    @model_validator(mode="after")
+    def _is_one_subject(self) -> Self:
+        self._check_one_of("ids", "text", "plan", required=self.view is None and self.camera is None)
+        return self
+
+
+class PictureRequest(Subject):
+    size: int = Field(1024, ge=16, le=MAX_SIDE)
+    """The most pixels along a side."""
+    rendered: bool = False
+    """Draw on a rendering of the voxels even where there is a photo."""
+
+
+class MaskRequest(Subject):
+    isolated: bool = False
+    """Draw the things as they would show with nothing in front."""
+
+
+class CorrectionRequest(Body):
+    revision: str | None = None
+    """Refuse the correction if the scene has changed since this revision."""
+
+
+class Rename(CorrectionRequest):
+    """Gives an entry a name, which replaces its caption and by which a query finds it."""
+
+    kind: Literal["rename"]
+    id: int
+    name: str
+
+
+class Merge(CorrectionRequest):
+    """Makes these entries one, with the first one's id and caption."""
+
+    kind: Literal["merge"]
+    ids: Ids
+
+
+class Split(CorrectionRequest):
+    """Gives back what was merged into an object, or else makes objects of its parts, or of a part."""
+
+    kind: Literal["split"]
+    id: int
+
+
+class Remove(CorrectionRequest):
+    """Takes these entries out of answers, renderings and exports."""
+
+    kind: Literal["remove"]
+    ids: Ids
+
+
+class SetScale(CorrectionRequest):
+    """Takes the scene's scale from one known side of one thing."""
+
+    kind: Literal["scale"]
+    id: int
+    side: Literal["length", "width", "height"]
+    metres: float
+
+
+class UndoOrRedo(CorrectionRequest):
+    """Takes back the last correction, or makes the one again that was undone last."""
+
+    kind: Literal["undo", "redo"]
+
+
+AnyCorrection = Annotated[
+    Rename | Merge | Split | Remove | SetScale | UndoOrRedo, Field(discriminator="kind")
+]
+
+
+class Revisions(BaseModel):
+    revision: Revision
+    results_revision: str = Field(description="Changes with each update or run, but not with corrections.")
+
+
+class SceneSummary(Revisions):
+    name: str
+    writable: bool = Field(description="Whether the server takes corrections and updates.")
+    has_colour: bool
+    has_objects: bool = Field(description="False for a scene from depth alone, or one without captions yet.")
+    metres_per_unit: float | None = Field(description="The length of one unit of the world, if it is known.")
+    views: int
+    things: int = 0
+    up: Point | None = None
+    floor_from_world: list[list[float]] | None = None
+    rooms: list[Room] = []
+    storeys: list[Storey] = []
+
+
+class View(StoredCamera):
+    name: str
+
+
+class Objects(BaseModel):
+    revision: Revision
+    objects: list[SceneObject]
+
+
+class AnswerReply(AnswerDocument):
+    """The answer to a query, as `openvoxel query --json` prints it, and the revision that gave it."""
+
+    revision: Revision
+
+
+class CorrectionSummary(BaseModel):
+    kind: str
+    ids: list[int]
+    name: str | None
+    text: str = Field(description="The correction in words.")
+
+    @classmethod
+    def of(cls, correction: Any) -> Self:
+        return cls(kind=correction.kind, ids=correction.ids, name=correction.name, text=str(correction))
+
+
+class Corrected(BaseModel):
+    revision: Revision
+    correction: CorrectionSummary = Field(description="The one that was made, undone or redone.")
+
+
+class History(BaseModel):
+    revision: Revision
+    corrections: list[CorrectionSummary] = Field(description="Oldest first.")
+    undone: list[CorrectionSummary] = Field(description="The last is the next to redo.")
