@@ -35,6 +35,8 @@ class Frame:
     mask_source: MaskSource | None = None  # the user's picture of what to leave out
     up: Point | None = None  # in the world, where the recorder knew it, as from gravity
     is_metric: bool = False  # the layout says that the world is in metres
+    own_world: bool = False  # its recorder starts a new world with each scan, as a phone does
+    world_frame: str | None = None  # the world's name in ROS, where the capture is a bag
 
     @property
     def has_colour(self) -> bool:

@@ -199,6 +199,7 @@ def _frames(scan: Folder, records: list[Record], up: Point) -> list[Frame]:
                 mask_source=record.mask,
                 up=up,
                 is_metric=True,
+                own_world=True,
             )
         )
     return frames

@@ -63,7 +63,7 @@ def truncated_ids(model: VoxelModel, keyframes: Sequence[Keyframe], groups: Hier
         middle = keyframe.voxels[rows:-rows, columns:-columns]
         central[cell_of_voxel[middle[middle >= 0]]] = True
         seen[keyframe.voxels[keyframe.voxels >= 0]] = True
-    members = membership([*groups.families.values()], len(groups.ids) + 1)
+    members = membership([*groups.families.values()], max(groups.ids) + 1)
     outer, total = (
         np.bincount(groups.finest_ids[own], minlength=members.shape[0]) @ members
         for own in (seen & ~central[cell_of_voxel], seen)

@@ -63,18 +63,22 @@ class PaperGrouper:
     progress: Progress
 
     def group(self, rasterizer: Rasterizer, frames: Sequence[Frame]) -> tuple[Groups, list[Keyframe]]:
+        rows = evenly_spaced(len(frames), self.settings.max_views or len(frames))
+        return self.group_keyframes(rasterizer, [frames[row] for row in rows])
+
+    def group_keyframes(
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame]
+    ) -> tuple[Groups, list[Keyframe]]:
         settings, field, next_id = self.settings, CentroidField(rasterizer), 1
         keyframes: list[Keyframe] = []
-        chosen = evenly_spaced(len(frames), settings.max_views or len(frames))
-        for index in self.progress.track("Segmenting views", chosen):
-            frame = frames[index]
+        for frame in self.progress.track("Segmenting views", chosen):
             hits = masked_hits(rasterizer, frame.limited_to(settings.working_size))
             photo, size = masked_photo(frame.limited_to(PHOTO_SIZE)), (hits.camera.width, hits.camera.height)
             prepared = cache(partial(self._prepare, photo, size))
             masks = self._grid_masks(photo, size, prepared)
             keyframes.append(Keyframe(frame, hits.voxels(), masks))
             if settings.merge == "reprompt" and len(keyframes) % settings.merge_every == 0:
-                pairs = self._merges(f"merges-{index}", prepared, field.project(hits))
+                pairs = self._merges(f"merges-after-{len(keyframes)}", prepared, field.project(hits))
                 graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), (next_id, next_id))
                 component = connected_components(graph, directed=False)[1]
                 field.rename(np.unique(component, return_index=True)[1][component])

@@ -24,6 +24,12 @@ class Grouper(Protocol):
         """The groups, each of which shows in a keyframe, and the frames that were segmented."""
         ...
 
+    def group_keyframes(
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame]
+    ) -> tuple[Groups, list[Keyframe]]:
+        """As :meth:`group`, but it segments exactly the ``chosen`` frames."""
+        ...
+
 
 def group(
     grouper: Grouper, rasterizer: Rasterizer, frames: Sequence[Frame], progress: Progress

@@ -48,8 +48,9 @@ def choose_keyframes(
 
     Args:
         limit: the most keyframes, or None for as many as the cover needs.
-        wanted: [N] bool, the voxels that still need to be seen, or None for all. Only their pixels count
-            towards a frame's gain, while ``min_gain`` stays a share of an average frame's whole coverage.
+        wanted: [N] how much each voxel still needs to be seen, as bools or weights; None is 1 for all. A
+            pixel counts that much towards a frame's gain, while ``min_gain`` stays a share of an average
+            frame's whole coverage.
     """
     frames = [frames[index] for index in evenly_spaced(len(frames), max(SURVEYED_FRAMES, limit or 0))]
     pixels, detail, wanted_pixels = _survey(frames, rasterizer, options, progress, wanted)
@@ -88,7 +89,7 @@ def _survey(
 ) -> tuple[coo_array, np.ndarray, np.ndarray]:
     """The pixels that each patch fills in each view, as [V, patches].
 
-    For each of its entries follow the sum of those pixels' edge strength, and how many show a wanted voxel.
+    For each of its entries follow two sums over those pixels: of their edge strength, and of ``wanted``.
     """
     model = rasterizer.model
     patches, patch_of = ancestors(model.paths, model.levels, options.patch_levels).unique(return_inverse=True)

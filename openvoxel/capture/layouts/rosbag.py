@@ -118,7 +118,9 @@ def read(capture: Path, context: ReadContext) -> list[Frame] | None:
     frames = []
     for index in kept:
         picture = own.pictures[index]
-        frame = Frame(str(picture.stamp), own.camera(index, capture), up=up_in(world), is_metric=True)
+        frame = Frame(
+            str(picture.stamp), own.camera(index, capture), up=up_in(world), is_metric=True, world_frame=world
+        )
         if colour:
             frame = replace(frame, photo_source=BagPhoto(capture, picture.address, picture.digest))
         if depth and index in partners:
