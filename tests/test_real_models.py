@@ -239,6 +239,15 @@ def test_a_model_without_its_tokenizer_is_refused(monkeypatch, tmp_path):
         library(monkeypatch).text_embedder(str(tmp_path)).embed_texts(["a ball"])
 
 
+def test_a_tokenizer_is_the_models_own_where_the_cache_holds_only_some_files(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    for file in ("config.json", "tokenizer.model"):
+        hf_hub_download(NAMES.image_embedder, file)
+    tokenizer = loading.Loader(CPU, Progress()).pretrained(AutoTokenizer, NAMES.image_embedder)
+    assert type(tokenizer).__name__ == "GemmaTokenizer"
+    assert [*tmp_path.rglob("tokenizer_config.json")]
+
+
 @pytest.fixture
 def real_cli(monkeypatch, capsys, tmp_path):
     """Runs a command on the real models, and gives its output. A new process would import for seconds."""

@@ -176,11 +176,14 @@ class Loader:
         """``kind.from_pretrained``, which asks the network only for what the cache lacks."""
         self.check_source(name)
         options["trust_remote_code"] = False
+        if kind.__name__ == "AutoTokenizer" and not Path(name).is_dir():
+            # Where the cache lacks this file, transformers guesses the tokenizer's kind, and may guess wrong.
+            self.file(name, "tokenizer_config.json")
         with blamed_on(name):
             try:
                 with _quietly(bars=False):
                     return _with_vocabulary(kind.from_pretrained(name, local_files_only=True, **options))
-            except (OSError, ValueError, TypeError):
+            except (OSError, ValueError, TypeError, ImportError):  # the last if it would convert a file
                 if Path(name).is_dir():
                     raise
                 self._note_download(name)
