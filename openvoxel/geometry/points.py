@@ -1,4 +1,4 @@
-"""Neighbours and normals of points."""
+"""Neighbours and normals of points and triangles."""
 
 from __future__ import annotations
 
@@ -53,6 +53,27 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     (first, second), size = pairs[pairs[:, 0] != pairs[:, 1]].T, pairs.max(initial=0) + 1
     ends = np.minimum(first, second), np.maximum(first, second)
     return np.stack(coo_array((np.ones(len(first), bool), ends), (size, size)).tocsr().tocoo().coords, axis=1)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """[..., 3] the vectors at length 1. One without length stays zero."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / np.where(lengths > 0, lengths, 1)
+
+
+def finite_faces(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """The rows of the [F, 3] faces whose corners are all finite. A scanner writes NaN for a miss."""
+    return np.flatnonzero(np.isfinite(points).all(axis=1)[faces].all(axis=1))
+
+
+def area_vectors(triangles: np.ndarray) -> np.ndarray:
+    """[F, 3] the normals of [F, 3, 3] triangles, each as long as its triangle's area."""
+    return np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]) / 2
+
+
+def triangle_areas(triangles: np.ndarray) -> np.ndarray:
+    """[F] the areas of [F, 3, 3] triangles."""
+    return np.linalg.norm(area_vectors(triangles), axis=1)
 
 
 def on_faces(triangles: np.ndarray, areas: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
