@@ -11,9 +11,10 @@ import numpy as np
 
 from openvoxel.capture.frames import known_up
 from openvoxel.capture.images import file_digest
-from openvoxel.checkpoints import Checkpoints, load_value, save_value
+from openvoxel.checkpoints import Checkpoints, digest, load_value, save_value
 from openvoxel.edits.state import SceneState
 from openvoxel.errors import SceneError, SetupError
+from openvoxel.geometry.box import Point
 from openvoxel.messages import Message
 from openvoxel.models.protocols import TextEmbedder
 from openvoxel.models.registry import ModelRegistry
@@ -22,9 +23,9 @@ from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction, ups_without_cameras
 from openvoxel.retrieval.user_labels import UserLabels
 from openvoxel.semantics.backbone import Backbone
-from openvoxel.semantics.classes import with_competing_classes
+from openvoxel.semantics.classes import KeptTexts, with_competing_classes
 from openvoxel.semantics.cloud import Cloud
-from openvoxel.semantics.group_classes import GroupClasses
+from openvoxel.semantics.group_classes import GroupClasses, GroupFeatures
 from openvoxel.semantics.labels import Labels
 from openvoxel.semantics.networks import backbones, checkpoints
 from openvoxel.semantics.rejection import class_and_common_nouns, region_scores
@@ -56,7 +57,7 @@ class Labeller:
         """The labels of the voxels that were not removed. With ``remember``, the scene keeps them."""
         self._check_weights()
         by_groups = self.backbone == "groups"
-        labels = self._group_classes.label(classes) if by_groups else self._by_geometry(classes)
+        labels = self._by_groups(classes, write=True) if by_groups else self._by_geometry(classes)
         if remember:
             arrays = {"labels": labels.labels.astype(np.int16), "uncertainty": labels.uncertainty}
             arrays |= {"corrections": self._corrections_digest} if by_groups else {}
@@ -104,16 +105,16 @@ class Labeller:
         if classes is None or arrays is None:
             return None
         if {np.shape(arrays.get(name, ())) for name in ("labels", "uncertainty")} != {
-            (len(self.rasterizer.model),)
+            (len(self.state.model),)
         }:
             raise SceneError(
                 f"the labels in {self.folder.path} do not fit its voxels.",
                 Message("Run {command:label} again."),
             )
         if "corrections" in arrays and not np.array_equal(arrays["corrections"], self._corrections_digest):
-            labels = self._group_classes.label(classes)
+            labels = self._by_groups(classes, write=False)
         else:
-            centers = self.rasterizer.model.world_centers()
+            centers = self.state.model.world_centers()
             labels = Labels(classes, centers, arrays["labels"], arrays["uncertainty"])
         return labels.only(self.state.kept)
 
@@ -153,16 +154,30 @@ class Labeller:
 
     @cached_property
     def cloud(self) -> Cloud:
-        return Cloud.of(self.rasterizer, self.state.cameras, self.up, self.settings.label.max_points)
+        """The sample of the voxels. The scene keeps it where every labelling needs it."""
+        rasterizer, cameras, limit = self.rasterizer, self.state.cameras, self.settings.label.max_points
+        if self.backbone == "groups":
+            return Cloud.of(rasterizer, cameras, self.up, limit)
+        arrays = self.store.as_cache(writes=True).kept(
+            "cloud",
+            fingerprint(REVISION, self.given_up, limit),
+            lambda: Cloud.of(rasterizer, cameras, self.up, limit).arrays(),
+        )
+        return Cloud.from_arrays(arrays, rasterizer, cameras)
 
     @property
-    def up(self) -> np.ndarray:
-        cameras = self.state.cameras
+    def given_up(self) -> Point | None:
+        """Up as the settings, the scene map or the capture give it, if any does."""
         up = self.settings.label.up or self.settings.caption.up
         if up is None and self.folder.has("caption"):
             up = self.state.stored.scene_map.up
-        if up := up or known_up(self.state.frames):
+        return up or known_up(self.state.frames)
+
+    @cached_property
+    def up(self) -> np.ndarray:
+        if up := self.given_up:
             return np.divide(up, np.linalg.norm(up))
+        cameras = self.state.cameras
         return up_direction(self.rasterizer, cameras) if cameras else self._up_from_surfaces()
 
     def _up_from_surfaces(self) -> np.ndarray:
@@ -180,22 +195,35 @@ class Labeller:
         )
         return ups[0]
 
-    @cached_property
-    def _group_classes(self) -> GroupClasses:
-        embeddings, names = self.state.embeddings(self.models)
-        return GroupClasses(
-            self.cloud,
-            self.state.groups,
-            UserLabels(self.state.scene_map.objects),
-            embeddings,
-            self.models.region_embedder(names.image_embedder),
-            self.models.text_embedder(names.text_embedder),
-            self.settings.label.views,
+    def _by_groups(self, classes: Sequence[str], *, write: bool) -> Labels:
+        """With ``write``, the scene folder keeps what another call would need again."""
+        state, own, cache = self.state, self.settings.label, self.store.as_cache(writes=write)
+        embeddings, names = state.embeddings(self.models)
+        embedder = self.models.region_embedder(names.image_embedder)
+        inputs = fingerprint(
+            REVISION,
+            digest(state.groups.voxel_ids),
+            self.given_up,
+            names.image_embedder,
+            own.max_points,
+            own.views,
         )
+        features = cache.kept(
+            "objects", inputs, lambda: vars(GroupFeatures.of(self.cloud, state.groups, embedder, own.views))
+        )
+        return GroupClasses(
+            state.model.world_centers(),
+            state.groups,
+            GroupFeatures(**features),
+            UserLabels(state.scene_map.objects),
+            embeddings,
+            KeptTexts(embedder, names.image_embedder, cache),
+            self.models.text_embedder(names.text_embedder),
+        ).label(classes)
 
     def utto(self, store: Checkpoints) -> Utto:
         self._check_weights()
-        backbone, text_embedder = self._backbone_and_texts()
+        backbone, text_embedder = self._backbone_and_texts(store)
         patch_embedder = cache(lambda: self.models.patch_embedder(self.settings.label.depth_model))
         return Utto(
             self.cloud,
@@ -218,11 +246,12 @@ class Labeller:
         with self.store.features(self._inputs()) as store:
             return self.utto(store).label(classes, self.settings.label)
 
-    def _backbone_and_texts(self) -> tuple[Backbone, TextEmbedder]:
+    def _backbone_and_texts(self, store: Checkpoints) -> tuple[Backbone, TextEmbedder]:
         own = self.settings.label
         if self.checkpoint is None:
             embedder = self.models.region_embedder(self.settings.models.image_embedder)
-            return RenderingBackbone(embedder, own.views), embedder
+            texts = KeptTexts(embedder, self.settings.models.image_embedder, store)
+            return RenderingBackbone(embedder, own.views), texts
         if self.backbone == "mosaic3d":
             network = checkpoints.read_mosaic3d(self.checkpoint, self.rasterizer.device)
             backbone = backbones.Mosaic3D(network, self.scale, own.colour and self.folder.manifest.has_colour)

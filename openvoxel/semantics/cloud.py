@@ -16,6 +16,7 @@ from openvoxel.geometry.transform import upright_from_world
 from openvoxel.raster.rasterizer import Hits, Rasterizer
 
 NORMAL_NEIGHBOURS = 24
+_ARRAYS = ("up", "voxels", "point_of_voxel", "points")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,17 @@ class Cloud:
         order = np.argsort(np.square(centers - means[cell]).sum(axis=1), kind="stable")
         voxels = order[np.unique(cell[order], return_index=True)[1]]
         return cls(rasterizer, cameras, up, voxels, cell, means, spacing)
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: dict[str, np.ndarray], rasterizer: Rasterizer, cameras: Sequence[Camera]
+    ) -> Cloud:
+        """The cloud that gave these :meth:`arrays`."""
+        up, voxels, point_of_voxel, points = (arrays[name] for name in _ARRAYS)
+        return cls(rasterizer, cameras, up, voxels, point_of_voxel, points, arrays["spacing"].item())
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: np.atleast_1d(getattr(self, name)) for name in (*_ARRAYS, "spacing")}
 
     def __len__(self) -> int:
         return len(self.points)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.special import softmax
 
+from openvoxel.geometry.points import nearest
 from openvoxel.models.protocols import RegionEmbedder, TextEmbedder
 from openvoxel.retrieval.user_labels import UserLabels
 from openvoxel.scenemap.embeddings import Embeddings
@@ -25,22 +26,44 @@ CENTRING = 0.5  # the share of the objects' mean embedding that is subtracted
 CAPTION_WEIGHT = 0.07
 
 
+@dataclass(frozen=True, eq=False)
+class GroupFeatures:
+    """The costly part of labelling by objects, which does not depend on the classes."""
+
+    # A crop of a plain surface could be a floor, a table top or a wall. Its surroundings say which.
+    surroundings: np.ndarray  # [O, D] each object's embedding in renderings of its surroundings
+    rows: np.ndarray  # [N] the row of each voxel's object, or else of the nearest one
+
+    @classmethod
+    def of(cls, cloud: Cloud, groups: Hierarchy, embedder: RegionEmbedder, views: int) -> GroupFeatures:
+        # Counted from 1, without the gaps that corrections leave.
+        numbers = np.searchsorted([0, *groups.wholes], groups.voxel_ids)
+        cameras = viewpoints(cloud, Augmentation(), views)
+        seen, vectors = embedded_regions(cloud, cameras, numbers, embedder, colour=True)
+        table = np.zeros((len(groups.wholes) + 1, vectors.shape[1]), np.float32)
+        table[seen] = centred(vectors, np.bincount(numbers)[seen], CENTRING)
+        grouped, centers = numbers > 0, cloud.rasterizer.model.world_centers()
+        tree = KDTree(centers[grouped], balanced_tree=False)
+        numbers[~grouped] = numbers[grouped][nearest(tree, centers[~grouped], 1)[1][:, 0]]
+        return cls(table[1:], (numbers - 1).astype(np.min_scalar_type(len(table))))
+
+
 @dataclass(frozen=True)
 class GroupClasses:
     """Labels voxels by classifying their objects, from crops, captions, renderings and the user's labels."""
 
-    cloud: Cloud
+    centers: np.ndarray  # [N, 3] of the voxels
     groups: Hierarchy
+    features: GroupFeatures
     user_labels: UserLabels
     embeddings: Embeddings
-    image_embedder: RegionEmbedder
+    image_embedder: TextEmbedder
     text_embedder: TextEmbedder
-    views: int
 
     def label(self, classes: Sequence[str]) -> Labels:
         """Labels every voxel. One without an object takes the nearest object's class, with uncertainty 1."""
-        count = len(self.groups.wholes)
-        image = self.embeddings.image[:count] + self._in_surroundings
+        count, rows = len(self.groups.wholes), self.features.rows
+        image = self.embeddings.image[:count] + self.features.surroundings
         captions = self.embeddings.text[:count] @ self.text_embedder.embed_texts(classes).T
         scores = image @ prototypes(
             classes, self.image_embedder, ensemble=True
@@ -49,28 +72,6 @@ class GroupClasses:
             for row, exactly in self.user_labels.matching(name):
                 if row < count:
                     scores[row, column] += 1 + exactly
-        uncertainty = 1 - softmax(LOGIT_SCALE * scores, axis=1).max(axis=1)
-        grouped, rows = self._numbers > 0, self._numbers - 1
-        centers, labels = self.cloud.rasterizer.model.world_centers(), scores.argmax(axis=1)[rows]
-        known = Labels(list(classes), centers[grouped], labels[grouped], uncertainty[rows[grouped]])
-        labels[~grouped] = known.at(centers[~grouped]).labels
-        return Labels(
-            known.classes, centers, labels, np.where(grouped, uncertainty[rows], 1).astype(np.float32)
-        )
-
-    @cached_property
-    def _numbers(self) -> np.ndarray:
-        """[N] each voxel's object, counted from 1 without the gaps that corrections leave."""
-        return np.searchsorted([0, *self.groups.wholes], self.groups.voxel_ids)
-
-    @cached_property
-    def _in_surroundings(self) -> np.ndarray:
-        """Each object's embedding in renderings of its surroundings.
-
-        A crop of a plain surface could be a floor, a table top or a wall. Its surroundings say which.
-        """
-        ids, cameras = self._numbers, viewpoints(self.cloud, Augmentation(), self.views)
-        seen, vectors = embedded_regions(self.cloud, cameras, ids, self.image_embedder, colour=True)
-        table = np.zeros((len(self.groups.wholes) + 1, vectors.shape[1]), np.float32)
-        table[seen] = centred(vectors, np.bincount(ids)[seen], CENTRING)
-        return table[1:]
+        uncertainty = (1 - softmax(LOGIT_SCALE * scores, axis=1).max(axis=1)).astype(np.float32)
+        uncertainty = np.where(self.groups.voxel_ids > 0, uncertainty[rows], 1)
+        return Labels(list(classes), self.centers, scores.argmax(axis=1)[rows], uncertainty)

@@ -25,6 +25,8 @@ class Labels:
     uncertainty: np.ndarray = field(repr=False)  # [N] in 0..1
 
     def only(self, keep: np.ndarray) -> Labels:
+        if keep.all():
+            return self
         return Labels(self.classes, self.points[keep], self.labels[keep], self.uncertainty[keep])
 
     def at(self, points: np.ndarray, neighbours: int = 1) -> Labels:

@@ -57,7 +57,7 @@ class Utto:
     Attributes:
         text_embedder: embeds class names in the backbone's space.
         patch_embedder: makes the model of the semantic graph, if that graph is not yet in the store.
-        store: keeps the features and the graph, which do not depend on the classes.
+        store: keeps the features and the graphs, which do not depend on the classes.
     """
 
     cloud: Cloud
@@ -104,7 +104,10 @@ class Utto:
 
     @cached_property
     def _geometric_edges(self) -> csr_array:
-        return geometric_graph(self.cloud.points, self.cloud.normals, self.cloud.neighbours).edges()
+        def make() -> Graph:
+            return geometric_graph(self.cloud.points, self.cloud.normals, self.cloud.neighbours)
+
+        return Graph(**self._kept("geometric-graph", make)).edges()
 
     def _semantic_graph(self, views: int) -> Graph:
         def make() -> Graph:

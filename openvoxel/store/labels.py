@@ -1,9 +1,9 @@
-"""Keeps labels and features in the scene, and does without where the scene cannot be written."""
+"""Keeps labels, features and floor maps in the scene, and does without where the scene cannot be written."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from openvoxel.store.checkpoints import ReadOnlyCheckpoints, pack_checked, unpac
 from openvoxel.store.folder import SceneWriter, fingerprint
 from openvoxel.store.snapshot import Snapshot
 
+INPUTS = "inputs"
+
 
 @dataclass(frozen=True)
 class LabelStore:
@@ -24,6 +26,7 @@ class LabelStore:
 
     snapshot: Snapshot
     progress: Progress
+    writes: bool = True  # otherwise what is saved lasts as long as the snapshot
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
         content = self.snapshot.newest(self._file(name))
@@ -32,12 +35,26 @@ class LabelStore:
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
         file = self._file(name)
         try:
-            with self._writing() as folder:
-                folder.store(file.parent.name).save(name, arrays)
-                self.snapshot.follow(file)
+            if self.writes:
+                with self._writing() as folder:
+                    folder.store(file.parent.name).save(name, arrays)
+                    return self.snapshot.follow(file)
         except SceneError as error:
-            self.snapshot.keep_unsaved(file, pack_checked(arrays))
             self.progress.note(f"The scene does not keep these labels: {error.cause}")
+        self.snapshot.keep_unsaved(file, pack_checked(arrays))
+
+    def as_cache(self, *, writes: bool) -> LabelStore:
+        """The same store for what can be made again, so that nobody need hear of a failure to write."""
+        return LabelStore(self.snapshot, Progress(), writes)
+
+    def kept(
+        self, name: str, inputs: str, make: Callable[[], dict[str, np.ndarray]]
+    ) -> dict[str, np.ndarray]:
+        """Arrays that are made again only when the voxels or the fingerprint ``inputs`` have changed."""
+        mark, arrays = np.frombuffer(inputs.encode(), np.uint8), self.load(name)
+        if arrays is None or not np.array_equal(arrays.get(INPUTS, ()), mark):
+            self.save(name, arrays := make() | {INPUTS: mark})
+        return {key: array for key, array in arrays.items() if key != INPUTS}
 
     @contextmanager
     def features(self, inputs: str) -> Iterator[Checkpoints]:
