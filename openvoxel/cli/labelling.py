@@ -7,7 +7,7 @@ import math
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,10 +26,19 @@ from openvoxel.cli.options import (
 from openvoxel.cli.terminal import point, print_table, printable, showing_progress
 from openvoxel.errors import SetupError
 
+if TYPE_CHECKING:
+    from openvoxel.navigation.goals import Goals, Pose
+    from openvoxel.navigation.object_goals import ObjectGoal
+
 Replace = Annotated[bool, typer.Option("--force", help="Replace files that OpenVoxel did not write.")]
 CLASSES_HELP = "Names with commas between them, or a .txt or .csv file with one on each line."
 LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 MAX_USUAL_DISTANCE = 0.1  # of the scene's extent
+POSE_COLUMNS = ("on the map (m)", "yaw (degrees)", "distance (m)", "in the world")
+
+
+def _for_a_thing(text: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=f"For a thing: {text[0].lower()}{text[1:]}", **options)
 
 
 def label(
@@ -81,15 +90,39 @@ def label(
 
 
 def goal(
-    name: Annotated[str, typer.Argument(metavar="CLASS", help="The kind of thing to stop at.")],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[CLASS]", help="The kind of thing to stop at.")
+    ] = None,
     scene: SceneOption = HERE,
+    query: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Stop at the one thing that this describes.")
+    ] = None,
+    id_: Annotated[int | None, typer.Option("--id", metavar="N", help="Stop at this object or part.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the goals, a picture, and the map for ROS.")
     ] = None,
     robot_radius: Annotated[float, typer.Option(help="In metres.")] = 0.2,
     robot_height: Annotated[float, typer.Option(help="In metres; it passes under what is higher.")] = 1.2,
+    camera_height: Annotated[
+        float | None, _for_a_thing("Of the robot's camera, in metres.", show_default="the robot's height")
+    ] = None,
+    reach: Annotated[
+        float | None, _for_a_thing("In metres from the robot's body.", show_default="0.8")
+    ] = None,
+    start: Annotated[
+        str | None,
+        _for_a_thing(
+            "Where the robot is, in the world.", metavar="X,Y,Z", show_default="where the camera went"
+        ),
+    ] = None,
+    frame_id: Annotated[
+        str | None,
+        _for_a_thing("The ROS message's frame.", metavar="NAME", show_default="a bag's own, or map"),
+    ] = None,
+    ros: Annotated[bool, _for_a_thing("Print only the geometry_msgs/PoseStamped.", "--ros")] = False,
     min_area: Annotated[
-        float, typer.Option(min=0, help="Square metres of surface; smaller regions are left out.")
+        float,
+        typer.Option(min=0, help="For a class: square metres of surface; smaller regions are left out."),
     ] = 0.125,
     metres_per_unit: MetresPerUnit = None,
     force: Replace = False,
@@ -97,38 +130,60 @@ def goal(
     device: Device = "auto",
     changes: Changes = None,
 ) -> None:
-    """Find where a robot can stop: 30 cm from each thing of a class, and facing it."""
+    """Find where a robot can stop: to see and reach one thing, or 30 cm from each thing of a class."""
+    own: dict[str, Any] = {"camera_height": camera_height, "reach": reach, "frame_id": frame_id}
+    own["start"] = None if start is None else _point_in(start)
+    own = {key: value for key, value in own.items() if value is not None}
+    if [name, query, id_].count(None) != 2:
+        raise SetupError("a goal is for a CLASS, a --query or an --id.", "Give one of them.")
+    if name is not None and (own or ros):
+        flag = next(iter(own), "ros").replace("_", "-")
+        raise SetupError(f"--{flag} is for one thing, and not for a class.", "Use --query or --id.")
+    if ros and as_json:
+        raise SetupError("--ros and --json each take the output.", "Give one: the JSON holds the message.")
+
     from openvoxel.export import goal_files
+    from openvoxel.navigation.goals import Goals
     from openvoxel.scene import Scene
 
     if out:
         goal_files.check_destination(out, force=force)
+    own |= {"robot_radius": robot_radius, "robot_height": robot_height, "metres_per_unit": metres_per_unit}
     with showing_progress() as progress:
         opened = Scene(scene, device=device, progress=progress, changes=label_settings(changes, None))
-        goals = opened.goals(
-            name,
-            robot_radius=robot_radius,
-            robot_height=robot_height,
-            min_area=min_area,
-            metres_per_unit=metres_per_unit,
+        found = (
+            opened.goal(query, id_=id_, **own)
+            if name is None
+            else opened.goals(name, min_area=min_area, **own)
         )
     if out:
-        goal_files.write_goal_files(out, goals, robot_radius)
-    rows = [
-        (
-            number,
-            point((pose.x, pose.y)),
-            f"{math.degrees(pose.yaw):.0f}",
-            f"{pose.distance:.2f}",
-            point(pose.position),
-        )
-        for number, found in enumerate(goals.goals, 1)
-        if (pose := found.pose)
-    ]
+        goal_files.write_goal_files(out, found)
     if as_json:
-        print(json.dumps(goal_files.as_document(goals), indent=2))
-    elif rows:
-        print_table(["region", "on the map (m)", "yaw (degrees)", "distance (m)", "in the world"], rows)
+        print(json.dumps(goal_files.as_document(found), indent=2))
+    if isinstance(found, Goals):
+        _report_goals(found, min_area, table=not as_json)
+    else:
+        _report_goal(found, table=not (as_json or ros), ros=ros)
+
+
+def _report_goal(goal: ObjectGoal, *, table: bool, ros: bool) -> None:
+    """A program that reads the output gets a ROS message only for a thing that is reached."""
+    reached, subject = goal.status == "reachable", f"{goal.name} ({', '.join(map(str, goal.ids))}): "
+    if table or not reached:
+        print(printable(subject * bool(goal.ids) + goal.sentence), file=sys.stdout if table else sys.stderr)
+    if table and goal.pose:
+        tilt = f"{math.degrees(goal.pitch or 0):.0f}"
+        print_table([*POSE_COLUMNS, "camera pitch (degrees)"], [(*_pose_cells(goal.pose), tilt)])
+    if not reached:
+        raise typer.Exit(NO_MATCH)
+    if ros and goal.pose_stamped:
+        print(json.dumps(goal.pose_stamped.model_dump()))
+
+
+def _report_goals(goals: Goals, min_area: float, *, table: bool) -> None:
+    rows = [(number, *_pose_cells(found.pose)) for number, found in enumerate(goals.goals, 1) if found.pose]
+    if table and rows:
+        print_table(["region", *POSE_COLUMNS], rows)
     if goals.area_off_the_map >= max(min_area, 1e-9):
         area = f"{goals.area_off_the_map:.2g} square metres"
         print(printable(f"{area} of {goals.name!r} lie away from the floor that was seen."), file=sys.stderr)
@@ -140,6 +195,22 @@ def goal(
         print(f"By {crowded} of {len(goals.goals)} regions, too little free floor was seen.", file=sys.stderr)
     if not rows:
         raise typer.Exit(NO_MATCH)
+
+
+def _pose_cells(pose: Pose) -> tuple[str, ...]:
+    return (
+        point((pose.x, pose.y)),
+        f"{math.degrees(pose.yaw):.0f}",
+        f"{pose.distance:.2f}",
+        point(pose.position),
+    )
+
+
+def _point_in(text: str) -> list[float]:
+    try:
+        return [*map(float, text.strip("()[] ").replace(",", " ").split())]
+    except ValueError as error:
+        raise SetupError(f"--start {text!r} is no point.", "Write it as 1.5,0,0.2.") from error
 
 
 def _class_names(option: str) -> list[str]:

@@ -6,10 +6,15 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
+from openvoxel.errors import QueryError
+from openvoxel.export.goal_files import draw_robot
 from openvoxel.export.selection import Selection
 from openvoxel.geometry.box import UprightBox
 from openvoxel.geometry.transform import upright_from_world
+from openvoxel.navigation.floor_map import storey_at
+from openvoxel.navigation.object_goals import ObjectGoal
 
 SIZE = 900  # pixels along the longer side
 MARGIN = 0.08  # around the things, as a share of that side
@@ -24,12 +29,21 @@ class FloorPlan:
 
     picture: np.ndarray  # [H, W, 3] uint8
     outlines: dict[int, np.ndarray]  # [4, 2] by id, the largest first
-    pixels_per_unit: float
+    pixel_from_world: np.ndarray  # [2, 4]
 
     @classmethod
-    def of(cls, selection: Selection) -> FloorPlan:
+    def of(cls, selection: Selection, storey: int | None = None) -> FloorPlan:
+        """The plan of the selected objects or, in a scene with several storeys, of those on one.
+
+        Raises:
+            QueryError: if none of them is on that storey.
+        """
         state = selection.state
         entries = selection.things or selection.objects
+        if storey is not None:
+            entries = [entry for entry in entries if storey_at(entry.center, state.scene_map) == storey]
+            if not entries:
+                raise QueryError(f"nothing is on storey {storey}.", "The lowest is 0.")
         boxes = {entry.id: entry.upright_box or state.shapes.upright_box(entry.id) for entry in entries}
         boxes = dict(sorted(boxes.items(), key=lambda item: -item[1].size[0] * item[1].size[1]))
         plan_from_world = _along_the_furniture([*boxes.values()], state.up)
@@ -39,6 +53,7 @@ class FloorPlan:
         low, sides = low - margin, high - low + 2 * margin
 
         (points, colours), owners = selection.points(), selection.owners[selection.point_rows]
+        on_storey = storey is None or storey_at(points, state.scene_map) == storey
         points = points @ plan_from_world.T
         # A ceiling and what hangs from it would hide the rest.
         ceilings = [
@@ -48,13 +63,31 @@ class FloorPlan:
         ]
         top = np.median([box.center @ state.up + box.size[2] / 2 for box in boxes.values()])
         shown = np.isin(owners, [*boxes]) | (points[:, 2] <= top)
-        shown &= ~np.isin(owners, ceilings)
+        shown &= ~np.isin(owners, ceilings) & on_storey
         # A cell smaller than the voxels would leave gaps.
         cell = max(sides.max() / SIZE, 1.5 * float(np.median(selection.model.world_sizes()[selection.solid])))
         cells = _from_above(points[shown] - [*low, 0], colours[shown], cell, sides)
         zoom = SIZE / max(cells.shape[:2])
         picture = cv2.resize(cells, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR)
-        return cls(picture, dict(zip(boxes, (corners - low) / cell * zoom, strict=True)), zoom / cell)
+        outlines = dict(zip(boxes, (corners - low) / cell * zoom, strict=True))
+        return cls(picture, outlines, np.column_stack([plan_from_world[:2], -low]) * zoom / cell)
+
+    @property
+    def pixels_per_unit(self) -> float:
+        return float(np.linalg.norm(self.pixel_from_world[0, :3]))
+
+    def pixels(self, points: ArrayLike) -> np.ndarray:
+        """[..., 2] the places in the picture of [..., 3] world points."""
+        return np.asarray(points) @ self.pixel_from_world[:, :3].T + self.pixel_from_world[:, 3]
+
+    def with_goal(self, goal: ObjectGoal) -> np.ndarray:
+        """A copy of the picture, with the robot at the goal's pose and an arrow to what it looks at."""
+        picture = self.picture.copy()
+        if goal.pose and goal.target and goal.map_from_world:
+            metres_per_unit = float(np.linalg.norm(goal.map_from_world[0][:3]))
+            middle, ahead = self.pixels([goal.pose.position, goal.target]).round().astype(int).tolist()
+            draw_robot(picture, middle, ahead, goal.robot.radius / metres_per_unit * self.pixels_per_unit)
+        return picture
 
     @property
     def labels(self) -> dict[int, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,22 @@ import numpy as np
 import yaml
 
 from openvoxel.capture.images import encode_image
-from openvoxel.export.destination import check_free, write_all
+from openvoxel.export.destination import check_free, write_all, writing_to
 from openvoxel.navigation.floor_map import FloorMap
 from openvoxel.navigation.goals import STANDOFF, Goals
+from openvoxel.navigation.object_goals import FORMAT, ObjectGoal
 
-FORMAT = "openvoxel-goals"
 JSON, PICTURE, GRID, DESCRIPTION = NAMES = ("goals.json", "goals.png", "map.pgm", "map.yaml")
 # With these thresholds, the server reads the three greys as occupied, unknown and free.
 OCCUPIED, UNKNOWN, FREE = 0, 205, 254
 THRESHOLDS = {"mode": "trinary", "negate": 0, "occupied_thresh": 0.65, "free_thresh": 0.196}
 PICTURE_SIZE = 900
-REGION, ROBOT = (240, 140, 30), (20, 110, 230)
+REGION, ROBOT, CONNECTED = (240, 140, 30), (20, 110, 230), (200, 235, 200)
 
 
-def as_document(goals: Goals) -> dict[str, Any]:
+def as_document(goals: Goals | ObjectGoal) -> dict[str, Any]:
+    if isinstance(goals, ObjectGoal):
+        return goals.model_dump(mode="json")
     return {
         "format": FORMAT,
         "class": goals.name,
@@ -38,7 +41,14 @@ def check_destination(folder: Path, *, force: bool) -> None:
     check_free([folder / name for name in NAMES], folder / JSON, FORMAT.encode(), force=force)
 
 
-def write_goal_files(folder: Path, goals: Goals, robot_radius: float) -> None:
+def write_goal_files(folder: Path, goals: Goals | ObjectGoal) -> None:
+    """Writes the four files. A query without a match has no map, and leaves no picture of an earlier goal."""
+    document = json.dumps(as_document(goals), indent=2).encode()
+    if isinstance(goals, ObjectGoal) and not goals.ids:
+        write_all({folder / JSON: document})
+        with writing_to(folder / PICTURE):
+            (folder / PICTURE).unlink(missing_ok=True)
+        return
     floor_map = goals.floor_map
     description = {
         "image": GRID,
@@ -48,8 +58,8 @@ def write_goal_files(folder: Path, goals: Goals, robot_radius: float) -> None:
         "map_from_world": floor_map.map_from_world.tolist(),
     }
     files = {
-        JSON: json.dumps(as_document(goals), indent=2).encode(),
-        PICTURE: encode_image(_picture(goals, robot_radius), "PNG"),
+        JSON: document,
+        PICTURE: encode_image(goal_picture(goals), "PNG"),
         GRID: encode_image(_greys(floor_map), "PPM"),
         DESCRIPTION: yaml.safe_dump(description, sort_keys=False, default_flow_style=None).encode(),
     }
@@ -61,24 +71,34 @@ def _greys(floor_map: FloorMap) -> np.ndarray:
     return np.select([floor_map.occupied, floor_map.free], [OCCUPIED, FREE], UNKNOWN).astype(np.uint8)[::-1]
 
 
-def _picture(goals: Goals, robot_radius: float) -> np.ndarray:
+def goal_picture(goals: Goals | ObjectGoal) -> np.ndarray:
+    """[H, W, 3] uint8 the floor map, with the regions or the thing, and the robot at each pose.
+
+    For a thing, the floor that the robot can drive to is tinted.
+    """
     floor_map = goals.floor_map
     cells = np.dstack([_greys(floor_map)] * 3)
+    if isinstance(goals, ObjectGoal):
+        cells[goals.connected[::-1]] = CONNECTED
     cells[goals.regions[::-1] > 0] = REGION
     zoom = max(1, PICTURE_SIZE // max(cells.shape))
     picture, scale = cells.repeat(zoom, axis=0).repeat(zoom, axis=1), zoom / floor_map.resolution
 
     def pixel(x: float, y: float) -> tuple[int, int]:
-        return round((x - floor_map.origin[0]) * scale), len(picture) - round(
-            (y - floor_map.origin[1]) * scale
-        )
+        right, up = (np.subtract((x, y), floor_map.origin) * scale).round().astype(int).tolist()
+        return right, len(picture) - up
 
-    for number, goal in enumerate(goals.goals, 1):
+    for number, goal in enumerate(goals.goals if isinstance(goals, Goals) else [], 1):
         cv2.putText(
             picture, str(number), pixel(*goal.center), cv2.FONT_HERSHEY_SIMPLEX, 0.8, ROBOT, 2, cv2.LINE_AA
         )
-        if pose := goal.pose:
-            ahead = pixel(pose.x + STANDOFF * np.cos(pose.yaw), pose.y + STANDOFF * np.sin(pose.yaw))
-            cv2.circle(picture, pixel(pose.x, pose.y), round(robot_radius * scale), ROBOT, 2, cv2.LINE_AA)
-            cv2.arrowedLine(picture, pixel(pose.x, pose.y), ahead, ROBOT, 2, cv2.LINE_AA, tipLength=0.25)
+    for pose in goals.poses:
+        ahead = pixel(pose.x + STANDOFF * np.cos(pose.yaw), pose.y + STANDOFF * np.sin(pose.yaw))
+        draw_robot(picture, pixel(pose.x, pose.y), ahead, goals.robot.radius * scale)
     return picture
+
+
+def draw_robot(picture: np.ndarray, middle: Sequence[int], ahead: Sequence[int], radius: float) -> None:
+    """Draws a circle with an arrow from its middle, all in pixels."""
+    cv2.circle(picture, middle, round(radius), ROBOT, 2, cv2.LINE_AA)
+    cv2.arrowedLine(picture, middle, ahead, ROBOT, 2, cv2.LINE_AA, tipLength=0.25)

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Point, as_point
+from openvoxel.messages import Message
 from openvoxel.navigation.floor_map import FLOOR_BAND, FloorMap
 
 logger = logging.getLogger(__name__)
@@ -25,12 +26,31 @@ MIN_AREA = 0.125  # square metres: the paper's 313 vertices, were they 2 cm apar
 
 @dataclass(frozen=True)
 class Robot:
+    """An upright cylinder with a camera on its axis. Lengths are in metres."""
+
     radius: float = 0.2
     height: float = 1.2  # it passes under what is higher
+    camera_height: float | None = None  # None is at its top
+    reach: float = 0.8  # from its body
 
     def __post_init__(self) -> None:
         if not (0 <= self.radius <= 5 and FLOOR_BAND < self.height <= 10):
             raise QueryError(f"a robot has a radius of 0 to 5 m and a height of {FLOOR_BAND} to 10 m.")
+        if self.camera_height is not None and not FLOOR_BAND < self.camera_height <= self.height:
+            raise QueryError(
+                f"a robot's camera is between {FLOOR_BAND} m and its own height of {self.height:g} m.",
+                Message("Change {option:camera_height} or {option:robot_height}."),
+            )
+        if not 0 < self.reach <= 10:
+            raise QueryError("a robot has a reach of more than 0 and at most 10 m.")
+
+    @property
+    def eye_height(self) -> float:
+        return self.camera_height or self.height
+
+    def standoff(self, resolution: float) -> float:
+        """How far from its goal it stops, on a map with such cells."""
+        return max(STANDOFF, self.radius + resolution)
 
 
 @dataclass(frozen=True)
@@ -38,9 +58,18 @@ class Pose:
     x: float  # on the map, in metres
     y: float
     yaw: float  # radians from the map's x towards its y
-    distance: float  # to the region's edge
+    distance: float  # to the edge of the region or the thing, from above
     position: Point  # in the capture's world, on the floor
     heading: Point  # a unit vector there
+
+    @classmethod
+    def on(cls, floor_map: FloorMap, cell: np.ndarray, yaw: float, distance: float) -> Pose:
+        """The pose in the middle of a map's cell."""
+        x, y = floor_map.middles(cell).tolist()
+        [z] = floor_map.ground.height_at(np.array([[x, y]]))
+        position, ahead = floor_map.in_world(np.array([[x, y, z], [x + np.cos(yaw), y + np.sin(yaw), z]]))
+        heading = (ahead - position) / np.linalg.norm(ahead - position)
+        return cls(x, y, float(yaw), float(distance), as_point(position), as_point(heading))
 
 
 @dataclass(frozen=True)
@@ -54,6 +83,7 @@ class Goal:
 class Goals:
     name: str
     goals: list[Goal]  # the largest region first
+    robot: Robot
     floor_map: FloorMap = field(repr=False)
     regions: np.ndarray = field(repr=False)  # [H, W] on the map: 1 + the goal's index, 0 = none
     area_off_the_map: float = 0.0  # of the class's surface, in square metres
@@ -91,7 +121,7 @@ def find_goals(name: str, points: np.ndarray, floor_map: FloorMap, robot: Robot,
         goals.append(Goal((x, y), float(areas[piece]), _pose(region, floor_map, robot)))
         regions[region] = len(goals)
     logger.info("%r has %d regions, of which %d are large enough.", name, count, len(goals))
-    return Goals(name, goals, floor_map, regions, off_the_map)
+    return Goals(name, goals, robot, floor_map, regions, off_the_map)
 
 
 def _patches(points: np.ndarray) -> np.ndarray:
@@ -103,8 +133,8 @@ def _pose(region: np.ndarray, floor_map: FloorMap, robot: Robot) -> Pose | None:
     """The free place at the standoff from the region that has a clear line to it, or None."""
     step = floor_map.resolution
     away, edge = ndimage.distance_transform_edt(~region, return_indices=True)
-    distance, wanted = (away - 0.5) * step, max(STANDOFF, robot.radius + step)
-    roomy = floor_map.clearance >= max(robot.radius, step / 4)
+    distance, wanted = (away - 0.5) * step, robot.standoff(step)
+    roomy = floor_map.room_for(robot.radius)
     cells = np.argwhere(roomy & (distance > wanted - step) & (distance <= wanted + LEEWAY))
     edges = edge[:, *cells.T].T
     # Not from behind a wall or another thing. The region's own unlabelled rim does not count.
@@ -119,9 +149,4 @@ def _pose(region: np.ndarray, floor_map: FloorMap, robot: Robot) -> Pose | None:
     room = np.bincount(rooms.ravel())[rooms[*cells.T]]
     cell = cells[np.lexsort((np.linalg.norm(cells - own.mean(axis=0), axis=1), -room, too_far))[0]]
     near = own[np.linalg.norm(own - cell, axis=1) <= away[*cell] + STANDOFF / 2 / step]
-    (x, y), (ahead_y, ahead_x) = floor_map.middles(cell).tolist(), near.mean(axis=0) - cell
-    yaw = float(np.arctan2(ahead_y, ahead_x))
-    [z] = floor_map.ground.height_at(np.array([[x, y]]))
-    position, ahead = floor_map.in_world(np.array([[x, y, z], [x + np.cos(yaw), y + np.sin(yaw), z]]))
-    heading = (ahead - position) / np.linalg.norm(ahead - position)
-    return Pose(x, y, yaw, float(distance[*cell]), as_point(position), as_point(heading))
+    return Pose.on(floor_map, cell, np.arctan2(*(near.mean(axis=0) - cell)), distance[*cell])

@@ -1,4 +1,4 @@
-"""The floor as a height field: all that can be reached from its lowest level part without a step."""
+"""The floor as a height field: all that can be reached from one level part without a step."""
 
 from __future__ import annotations
 
@@ -36,10 +36,10 @@ class Ground:
         surface, off = connected_components(links, directed=False)[1], np.abs(middles[:, 2])
         on_floor = np.isin(surface, surface[off <= max(MAX_STEP, off.min())])[patch]
         floor, square = level[on_floor], cells_of(steps[on_floor, :2])
-        # Where a ramp winds over the floor, the lower storey counts.
-        lowest = ndimage.minimum(floor[:, 2], square, np.arange(square.max() + 1))
-        low = floor[:, 2] < lowest[square] + side
-        middles = cell_means(floor[low], square[low])
+        # Where a ramp leads over or under the floor, the level nearest to z = 0 counts.
+        off = np.abs(floor[:, 2])
+        own = off < ndimage.minimum(off, square, np.arange(square.max() + 1))[square] + side
+        middles = cell_means(floor[own], square[own])
         return cls(KDTree(middles[:, :2]), middles[:, 2])
 
     def height_at(self, places: np.ndarray) -> np.ndarray:

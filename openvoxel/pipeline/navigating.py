@@ -1,0 +1,106 @@
+"""Finds a robot's goals in a scene folder, and keeps the floor maps that they need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from openvoxel.errors import QueryError
+from openvoxel.geometry.box import Point, as_point
+from openvoxel.messages import Message
+from openvoxel.navigation.floor_map import FloorMap, storey_at
+from openvoxel.navigation.goals import Goals, Pose, Robot, find_goals
+from openvoxel.navigation.object_goals import ObjectGoal, find_object_goal
+from openvoxel.navigation.ros import MAP_FRAME, PoseStamped
+from openvoxel.navigation.sight import Lookout, SightOptions
+from openvoxel.pipeline.labelling import Labeller
+from openvoxel.relations.shapes import Shape
+from openvoxel.store.folder import fingerprint
+
+# Raise it when a change to the code outdates the floor maps that scenes keep.
+REVISION = 1
+MAX_INSTANCES = 5  # of a query's answer, that are tried
+
+
+@dataclass(frozen=True)
+class Navigator:
+    labeller: Labeller
+    remember: bool = True  # floor maps are written to the scene folder, and not only held
+
+    def class_goals(self, name: str, robot: Robot, min_area: float, is_present: Callable[[], bool]) -> Goals:
+        """The goals of a class, on the lowest storey. ``is_present`` asks the scene's objects for it."""
+        floor_map = self.floor_map(robot)
+        # Among a few classes, some object always wins. Against the whole vocabulary, none need.
+        is_absent = self.labeller.backbone == "groups" and not is_present()
+        points = np.empty((0, 3)) if is_absent else self.labeller.points_of(name)
+        return find_goals(name, points, floor_map, robot, min_area)
+
+    def object_goal(
+        self,
+        things: Sequence[Sequence[int]],
+        robot: Robot,
+        start: Sequence[float] | None,
+        frame_id: str | None,
+    ) -> ObjectGoal:
+        """The goal for the first of the things, each a list of ids, that the robot reaches, or else sees."""
+        if start is not None and not (len(start) == 3 and np.abs(start).max() < 1e15):
+            raise QueryError(Message("{option:start} is no point."), "Give its x, y and z in the world.")
+        if frame_id is not None and not (frame_id and frame_id.isprintable() and " " not in frame_id):
+            raise QueryError(f"{frame_id!r} is no name for a frame.", "Give one word, such as map.")
+        goals = []
+        for ids in things[:MAX_INSTANCES]:
+            goals.append(self._goal_for(ids, robot, start))
+            if goals[-1].status == "reachable":
+                break
+        if not goals:
+            return ObjectGoal(status="no_match", sentence="Nothing in the scene matches.", robot=robot)
+        goal = min(goals, key=lambda goal: (goal.status != "reachable", goal.pose is None))
+        goal.pose_stamped = goal.pose and self._pose_stamped(goal.pose, goal.floor_map, frame_id)
+        return goal
+
+    def floor_map(self, robot: Robot, storey: int = 0) -> FloorMap:
+        labeller, name = self.labeller, f"floor-{storey}"
+        scale, floor = labeller.scale, self._floor_of(storey)
+        inputs = fingerprint(REVISION, scale, labeller.given_up, floor, labeller.settings.label.max_points)
+
+        def make() -> dict[str, np.ndarray]:
+            return FloorMap.of(labeller.cloud, scale, robot.height, floor and np.array(floor)).arrays()
+
+        arrays = labeller.store.as_cache(writes=self.remember).kept(name, inputs, make)
+        return FloorMap.from_arrays(arrays, robot.height)
+
+    def _goal_for(self, ids: Sequence[int], robot: Robot, start: Sequence[float] | None) -> ObjectGoal:
+        state = self.labeller.state
+        entry = state.entry(ids[0])
+        storey = int(storey_at(entry.center, state.scene_map))
+        floor_map, members = self.floor_map(robot, storey), state.groups.voxels_of(ids)
+        centers, sizes = (values[members] for values in state.stored.world_voxels)
+        shape = Shape.of_voxels(floor_map.from_world(centers), sizes * self.labeller.scale)
+        lookout = Lookout(self.labeller.rasterizer, floor_map, robot, members, shape, SightOptions())
+        if start is None:
+            starts, words = [camera.position for camera in state.cameras], "where the camera went"
+        else:
+            starts, words = [np.array(start, float)], "at the start"
+        goal = find_object_goal(lookout, np.reshape(starts, (-1, 3)), words)
+        goal.ids, goal.name, goal.storey = list(ids), entry.category, storey
+        return goal
+
+    def _pose_stamped(self, pose: Pose, floor_map: FloorMap, frame_id: str | None) -> PoseStamped:
+        """In a bag's own world. Any other world may lie on its side, so there it is in the map's frame."""
+        if world_frame := self.labeller.state.frames[0].world_frame:
+            return PoseStamped.of(
+                frame_id or world_frame, pose.position, pose.heading, as_point(self.labeller.up)
+            )
+        position = as_point(floor_map.from_world(np.array(pose.position)))
+        return PoseStamped.of(
+            frame_id or MAP_FRAME, position, (np.cos(pose.yaw), np.sin(pose.yaw), 0), (0, 0, 1)
+        )
+
+    def _floor_of(self, storey: int) -> Point | None:
+        """A world point on an upper storey's floor. The floor map finds the lowest one by itself."""
+        if not storey:
+            return None
+        rooms = [room for room in self.labeller.state.scene_map.rooms if room.storey == storey]
+        return max(rooms, key=lambda room: room.area).center
