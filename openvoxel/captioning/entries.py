@@ -4,31 +4,79 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from openvoxel.geometry.box import Box, as_point
 from openvoxel.relations.graph import scene_graph
+from openvoxel.relations.rooms import find_rooms
 from openvoxel.relations.shapes import Shapes
-from openvoxel.scenemap.entries import Caption, Edge, Kind, SceneMap, SceneObject
+from openvoxel.scenemap.entries import (
+    MIN_ANCHOR_CONFIDENCE,
+    Caption,
+    Edge,
+    Kind,
+    Room,
+    SceneMap,
+    SceneObject,
+    placement,
+    storeys_of,
+)
 from openvoxel.scenemap.hierarchy import Hierarchy
+from openvoxel.scenemap.rooms import RoomLocator, with_named_rooms
 from openvoxel.voxels.model import VoxelModel
 
 # A box leaves out this share of a group's voxels on each side, which are mostly strays.
 STRAY_SHARE = 0.005
-MIN_ANCHOR_CONFIDENCE = 0.2  # the confidence from which a name is used to say where another thing is
 
 
 class SceneMapBuilder:
-    """Measures the groups' boxes and relations, and joins them with their captions into a scene map."""
+    """Measures the groups' boxes, rooms and relations, and joins them with their captions into a scene map.
+
+    The map has the ``earlier_rooms``, in the same floor's frame, unless :meth:`find_rooms` is called.
+    """
 
     def __init__(
-        self, model: VoxelModel, groups: Hierarchy, up: np.ndarray, floor_from_world: np.ndarray | None
+        self,
+        model: VoxelModel,
+        groups: Hierarchy,
+        up: np.ndarray,
+        floor_from_world: np.ndarray | None,
+        earlier_rooms: Sequence[Room] = (),
     ) -> None:
-        self._groups, self._up, self._floor, self._rows = groups, up, floor_from_world, groups.voxel_rows()
-        centers, sizes = model.world_centers(), model.world_sizes()
-        self._shapes = Shapes(centers, sizes, self._rows, up)
-        self._extents = {id_: _extent(centers[rows], sizes[rows]) for id_, rows in self._rows.items()}
+        self._model, self._groups, self._up, self._rows = model, groups, up, groups.voxel_rows()
+        self._floor, self._rooms = floor_from_world, list(earlier_rooms)
+        self._centers, self._sizes = model.world_centers(), model.world_sizes()
+        self._shapes = Shapes(self._centers, self._sizes, self._rows, up)
+
+    def find_rooms(
+        self, walls: Sequence[int], camera_positions: np.ndarray, metres_per_unit: float | None
+    ) -> None:
+        """Divides the scene into rooms. One that was among the earlier rooms keeps its id.
+
+        Args:
+            walls: the ids of the walls.
+            camera_positions: [F, 3] in the world.
+            metres_per_unit: the scale. A scene with neither that nor a floor has no rooms.
+        """
+        frame = self._floor
+        if frame is None:
+            if not metres_per_unit:
+                return
+            # Grouping may settle on no floor where there are several.
+            frame = np.eye(4)
+            frame[:3, :3] = metres_per_unit * self._shapes.upright_from_world
+        on_wall = self._groups.voxels_of(walls)
+        self._rooms = find_rooms(
+            self._model, self._centers, on_wall, camera_positions, frame, metres_per_unit, self._rooms
+        )
+        if self._rooms and self._floor is None:
+            lowest = storeys_of(self._rooms)[0].floor_height
+            frame[2, 3], self._floor = -lowest, frame
+            self._rooms = [
+                room.model_copy(update={"floor_height": room.floor_height - lowest}) for room in self._rooms
+            ]
 
     def scene_map(
         self,
@@ -40,7 +88,13 @@ class SceneMapBuilder:
         add_placement: bool,
     ) -> SceneMap:
         parent_of = self._groups.parent_of
-        graph = scene_graph(self._shapes, self._groups.wholes)
+        locator = None if self._floor is None else RoomLocator(self._rooms, self._floor)
+        measured = {
+            id_: measures(id_, self._shapes, self._centers[rows], self._sizes[rows], locator)
+            for id_, rows in self._rows.items()
+        }
+        rooms = {id_: own["room"] for id_, own in measured.items() if kinds[id_] != "structure"}
+        graph = scene_graph(self._shapes, self._groups.wholes, rooms=rooms)
         graph |= {part: [Edge("part of", parent)] for part, parent in parent_of.items()}
         wholes = {id_: captions[self._groups.whole_of(id_)] for id_ in graph}
         names = {
@@ -49,7 +103,7 @@ class SceneMapBuilder:
             if round(own.confidence, 3) >= MIN_ANCHOR_CONFIDENCE
         }
         objects = []
-        for id_, (center, box) in self._extents.items():
+        for id_ in measured:
             own = captions[id_]
             if add_placement and kinds[id_] != "structure":
                 own = replace(own, placement=placement(graph[id_], names))
@@ -57,7 +111,6 @@ class SceneMapBuilder:
                 SceneObject(
                     id=id_,
                     kind=kinds[id_],
-                    center=as_point(center),
                     caption=str(own),
                     category=own.category,
                     appearance=own.appearance,
@@ -65,34 +118,46 @@ class SceneMapBuilder:
                     placement=own.placement,
                     confidence=round(own.confidence, 3),
                     description=own.description,
-                    box=box,
-                    upright_box=self._shapes.upright_box(id_),
-                    above_floor=self._above_floor(id_),
                     partial=id_ in partial,
                     parent=parent_of.get(id_),
                     children=self._groups.children[id_],
                     relations=graph[id_],
-                    voxels=len(self._rows[id_]),
                     views=list(views[id_]),
                     thumbnail=thumbnail_name(id_),
+                    **measured[id_],
                 )
             )
         floor = None if self._floor is None else self._floor.tolist()
-        return SceneMap(up=as_point(self._up), floor_from_world=floor, objects=objects)
+        unnamed = SceneMap(
+            up=as_point(self._up),
+            floor_from_world=floor,
+            storeys=storeys_of(self._rooms),
+            rooms=self._rooms,
+            objects=objects,
+        )
+        return with_named_rooms(unnamed)
 
-    def _above_floor(self, id_: int) -> float | None:
-        if self._floor is None:
-            return None
-        floor_height = -self._floor[2, 3] / np.linalg.norm(self._floor[2, :3])
-        return float(self._shapes.of([id_]).bounds[0, 2] - floor_height)
 
-
-def placement(edges: Sequence[Edge], names: Mapping[int, str]) -> str:
-    """A caption's last field. ``names`` holds, for each id that has one, its whole object's category."""
-    for edge in edges:
-        if edge.to in names:
-            return f"{'of' if edge.kind == 'part of' else edge.kind} the {names[edge.to]}"
-    return ""
+def measures(
+    id_: int, shapes: Shapes, centers: np.ndarray, sizes: np.ndarray, locator: RoomLocator | None
+) -> dict[str, Any]:
+    """The fields of an entry that follow from its own voxels. Without a floor, ``locator`` is None."""
+    (center, box), room, above_floor = _extent(centers, sizes), None, None
+    if locator:
+        up, bottom = shapes.upright_from_world[2], shapes.of([id_]).bounds[0, 2]
+        foot = center + (bottom - center @ up) * up
+        # Low down, so that a staircase belongs to the storey on which it stands.
+        room = locator.room_at((center + foot) / 2)
+        height = locator.in_floor_frame(foot)[2] - (room.floor_height if room else 0)
+        above_floor = float(height / np.linalg.norm(locator.floor_from_world[2, :3]))
+    return {
+        "center": as_point(center),
+        "box": box,
+        "upright_box": shapes.upright_box(id_),
+        "above_floor": above_floor,
+        "room": room.id if room else None,
+        "voxels": len(centers),
+    }
 
 
 def thumbnail_name(id_: int) -> str:

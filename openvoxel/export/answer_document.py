@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from openvoxel.retrieval.answers import Answer, Instance
 from openvoxel.retrieval.plan import Plan
 from openvoxel.retrieval.search import Reason, Value
+from openvoxel.scenemap.entries import Room
 
 
 class AnswerDocument(BaseModel):
@@ -22,6 +23,7 @@ class AnswerDocument(BaseModel):
     ids: list[int] = Field(description="Empty if nothing matches.")
     instances: list[Instance]
     candidates: list[Instance] = Field(description="The next best, which are not part of the answer.")
+    rooms: list[Room] = Field(description="The answer, where the query is about rooms.")
     mask_pixels: int | None = Field(description="How much of the view shows the answer.")
     notes: list[str]
     plan: Plan | None = Field(None, description="With `explain`: the plan as it was carried out.")

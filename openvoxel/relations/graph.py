@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,20 +15,36 @@ NEAREST = 24  # objects that each is tested against
 MOST_NEIGHBOURS = 4
 
 
-def scene_graph(shapes: Shapes, ids: Sequence[int]) -> dict[int, list[Edge]]:
-    """The edges of each of the whole objects ``ids``. The first edge says best where the object is."""
-    everything = layout.Layout([shapes.of([id_]) for id_ in ids])
-    return {
-        id_: [Edge(kind, ids[row]) for kind, row in _edges(own, everything)] for own, id_ in enumerate(ids)
-    }
+def scene_graph(
+    shapes: Shapes,
+    ids: Sequence[int],
+    wanted: Callable[[int, list[int]], bool] | None = None,
+    rooms: Mapping[int, int | None] | None = None,
+) -> dict[int, list[Edge]]:
+    """The edges of each of the whole objects ``ids``. The first edge says best where the object is.
+
+    Args:
+        wanted: is given an id and those that it would be tested against. If it says no, the id is left out.
+        rooms: the room of each thing. A thing is not above or next to one in another room.
+    """
+    everything, graph = layout.Layout([shapes.of([id_]) for id_ in ids]), {}
+    places = np.array([(rooms or {}).get(id_) or 0 for id_ in ids])
+    for own, id_ in enumerate(ids):
+        gaps = layout.box_gaps(layout.Layout([everything.shapes[own]]), everything)[0]
+        # Among those that touch, the large ones first: a support is large, however many fragments lie around.
+        order = np.lexsort((-everything.sizes, gaps))
+        rows = order[order != own][:NEAREST].tolist()
+        if wanted is None or wanted(id_, [ids[row] for row in rows]):
+            together = (places == places[own]) | (places * places[own] == 0)
+            graph[id_] = [Edge(kind, ids[row]) for kind, row in _edges(own, rows, everything, together)]
+    return graph
 
 
-def _edges(own: int, everything: layout.Layout) -> list[tuple[EdgeKind, int]]:
+def _edges(
+    own: int, rows: list[int], everything: layout.Layout, together: np.ndarray
+) -> list[tuple[EdgeKind, int]]:
+    """The edges from one shape to those in ``rows``. ``together`` says which may share its room."""
     shapes = everything.shapes
-    alone = layout.Layout([shapes[own]])
-    # Among those that touch, the large ones first: a support is large, however many fragments lie around.
-    order = np.lexsort((-everything.sizes, layout.box_gaps(alone, everything)[0]))
-    rows = order[order != own][:NEAREST].tolist()
 
     def strongest(scores: Sequence[float], count: int = 1) -> list[int]:
         ranked = sorted(zip(scores, rows, strict=True), key=lambda pair: -pair[0])
@@ -36,13 +52,14 @@ def _edges(own: int, everything: layout.Layout) -> list[tuple[EdgeKind, int]]:
 
     holders = strongest([contact.inside(shapes[own], shapes[row]) for row in rows])
     bases = strongest([contact.on(shapes[own], shapes[row]) for row in rows])
-    over = layout.above(alone, everything)[0]
+    over = layout.above(layout.Layout([shapes[own]]), everything)[0] * together
     carried = holders or any(contact.rests_on(shapes[own], shapes[row]) >= TRUE_FROM for row in bases)
     lower = [] if carried else strongest(over[rows].tolist(), NEAREST)
     below = sorted(lower, key=lambda row: -everything.highs[row, 2])[:1]
     # A thing's support or load is not its neighbour.
     others = [
-        0.0 if row in holders + bases + below else contact.near(shapes[own], shapes[row]) for row in rows
+        0.0 if row in holders + bases + below or not together[row] else contact.near(shapes[own], shapes[row])
+        for row in rows
     ]
     kinds: dict[EdgeKind, list[int]] = {
         "in": holders,

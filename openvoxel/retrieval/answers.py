@@ -12,6 +12,7 @@ from openvoxel.geometry.box import Box, Point
 from openvoxel.geometry.camera import Camera
 from openvoxel.retrieval.plan import Plan
 from openvoxel.retrieval.search import Reason, Value
+from openvoxel.scenemap.entries import Room
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Instance:
     center: Point
     box: Box
     confidence: float  # 0 to 1: that it is what was asked for
+    room: str | None = None  # the name of its room, where the scene has several
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,7 @@ class Answer:
     reasons: list[Reason] = field(default_factory=list, repr=False)  # for the instances, then the candidates
     value: Value = None  # of a question: a count, a truth, metres, a colour or a place
     sentence: str = ""  # the answer in words
+    rooms: list[Room] = field(default_factory=list)  # the answer, where the query is about rooms
 
     @property
     def ids(self) -> list[int]:

@@ -15,6 +15,7 @@ from openvoxel.retrieval.executor import PlanExecutor
 from openvoxel.retrieval.llm_retriever import LlmRetriever
 from openvoxel.retrieval.parser import Parse
 from openvoxel.retrieval.plan import MAX_CHARACTERS, Plan
+from openvoxel.scenemap.entries import Room
 from openvoxel.text import has_a_word, one_line
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class SearchResult:
     notes: list[str] = field(default_factory=list)
     value: Value = None  # of a question
     sentence: str = ""
+    rooms: list[Room] = field(default_factory=list)  # the answer, where the query is about rooms
 
 
 def checked_query(text: str) -> str:

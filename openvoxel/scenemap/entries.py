@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,8 @@ from openvoxel.settings import MAX_VOXELS
 
 Kind = Literal["thing", "structure", "part"]
 EdgeKind = Literal["on", "in", "above", "next to", "part of"]
+UNKNOWN_ROOM = "room"
+MIN_ANCHOR_CONFIDENCE = 0.2  # the confidence from which a name is used to say where another thing is
 _Row = tuple[float, float, float, float]
 
 
@@ -57,6 +59,7 @@ class Room(BaseModel):
     name: str  # no other room has it: "kitchen", "bedroom 2"
     category: str  # "kitchen", "bedroom"; "room" where its things do not tell
     confidence: float = Field(ge=0, le=1)  # that the category is right
+    also: list[str] = []  # the further categories of an open-plan room
     storey: int = Field(ge=0)
     floor_height: float
     area: float = Field(gt=0)
@@ -140,6 +143,43 @@ class SceneMap(BaseModel):
     @property
     def whole_count(self) -> int:
         return sum(entry.parent is None for entry in self.objects)
+
+    def room_of(self, entry: SceneObject) -> Room | None:
+        return next((room for room in self.rooms if room.id == entry.room), None)
+
+    def scaled(self, factor: float) -> SceneMap:
+        """The map with the lengths of its floor's frame multiplied, as when the scene is given a scale."""
+        if self.floor_from_world is None:
+            return self
+        floor = np.array(self.floor_from_world) * [[factor], [factor], [factor], [1]]
+        rooms = [
+            room.model_copy(
+                update={
+                    "floor_height": factor * room.floor_height,
+                    "area": factor**2 * room.area,
+                    "outline": [(factor * x, factor * y) for x, y in room.outline],
+                }
+            )
+            for room in self.rooms
+        ]
+        frame = tuple(map(tuple, floor.tolist()))
+        return self.model_copy(
+            update={"floor_from_world": frame, "rooms": rooms, "storeys": storeys_of(rooms)}
+        )
+
+
+def storeys_of(rooms: Sequence[Room]) -> list[Storey]:
+    """The rooms' storeys, lowest first. Each has the height of its largest room."""
+    largest = {room.storey: room for room in sorted(rooms, key=lambda own: (own.storey, own.area))}
+    return [Storey(number=number, floor_height=room.floor_height) for number, room in largest.items()]
+
+
+def placement(edges: Sequence[Edge], names: Mapping[int, str]) -> str:
+    """A caption's last field. ``names`` holds, for each id that has one, its whole object's category."""
+    for edge in edges:
+        if edge.to in names:
+            return f"{'of' if edge.kind == 'part of' else edge.kind} the {names[edge.to]}"
+    return ""
 
 
 def whole_rows(objects: Sequence[SceneObject]) -> np.ndarray:

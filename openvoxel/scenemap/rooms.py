@@ -1,0 +1,168 @@
+"""Which room holds a point, and what each room is called. Neither needs the voxels or a model."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from openvoxel.scenemap.entries import UNKNOWN_ROOM, Room, SceneMap, SceneObject, whole_rows
+from openvoxel.scenemap.vocabulary import Vocabulary
+from openvoxel.settings import built_in_prompt
+
+# A map may have no scale, so lengths are shares of the map's own.
+REACH = 0.5  # of the root of a room's area: how far outside its outline a thing may be and still belong to it
+UNDER_FLOOR = 0.05  # of the storeys' spacing: how far under a floor a point may be and still belong to it
+# Evidence for a kind of room. Each is multiplied by the confidence in the thing's name.
+TELLS, HINTS = 3.0, 1.0  # a hint is shared among the kinds that list it
+NAMED_FROM = 1.0
+ALSO_FROM = 2.0  # from things that tell, for a further use of an open-plan room
+HALLWAY, NARROW = "hallway", 1.5  # the evidence of being long and narrow
+NARROW_FROM = 3.0  # a room's area, over the square of its widest place
+
+
+@dataclass(frozen=True, eq=False)
+class RoomLocator:
+    """Finds the rooms of points in the capture's world."""
+
+    rooms: Sequence[Room]
+    floor_from_world: np.ndarray  # [4, 4]
+
+    @classmethod
+    def of(cls, scene_map: SceneMap) -> RoomLocator | None:
+        """The locator for a map's rooms. None if the map has no floor."""
+        floor = scene_map.floor_from_world
+        return None if floor is None else cls(scene_map.rooms, np.array(floor))
+
+    def room_at(self, point: np.ndarray) -> Room | None:
+        """The nearest room on the highest storey under a point. None if no room is within reach."""
+        if not self.rooms:
+            return None
+        outside = self.distances(point[None])[0]
+        near = np.flatnonzero(outside <= REACH * self._sides).tolist()
+        row = min(near, key=lambda own: (-self.rooms[own].storey, outside[own]), default=None)
+        return None if row is None else self.rooms[row]
+
+    def distances(self, points: np.ndarray) -> np.ndarray:
+        """[P, R] how far each point is outside each outline: negative inside, infinite under the floor."""
+        placed = self.in_floor_frame(points)
+        starts, edges, firsts = self._edges
+        offsets = placed[:, None, :2] - starts
+        along = ((offsets * edges).sum(axis=2) / np.square(edges).sum(axis=1).clip(min=1e-300)).clip(0, 1)
+        gaps = np.minimum.reduceat(np.linalg.norm(offsets - along[..., None] * edges, axis=2), firsts, axis=1)
+        # The even-odd rule, for a ray along x.
+        spans = (offsets[..., 1] < 0) != (offsets[..., 1] < edges[:, 1])
+        is_ahead = (edges[:, 0] * offsets[..., 1] > edges[:, 1] * offsets[..., 0]) == (edges[:, 1] > 0)
+        is_inside = np.logical_xor.reduceat(spans & is_ahead, firsts, axis=1)
+        return np.where(placed[:, 2:] < self._bottoms, np.inf, np.where(is_inside, -gaps, gaps))
+
+    def in_floor_frame(self, points: np.ndarray) -> np.ndarray:
+        return points @ self.floor_from_world[:3, :3].T + self.floor_from_world[:3, 3]
+
+    @cached_property
+    def _edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[E, 2] the starts and the vectors of all outlines' edges, and [R] each room's first edge."""
+        outlines = [np.array(room.outline) for room in self.rooms]
+        edges = [np.roll(own, -1, axis=0) - own for own in outlines]
+        return np.concatenate(outlines), np.concatenate(edges), np.cumsum([0, *map(len, outlines[:-1])])
+
+    @cached_property
+    def _sides(self) -> np.ndarray:
+        return np.sqrt([room.area for room in self.rooms])
+
+    @cached_property
+    def _bottoms(self) -> np.ndarray:
+        """[R] the height from which a point is on each room's storey."""
+        storeys, heights = np.transpose([(room.storey, room.floor_height) for room in self.rooms])
+        spacing = np.ptp(heights) / max(1, np.ptp(storeys))
+        return np.where(storeys > storeys.min(), heights - UNDER_FLOOR * spacing, -np.inf)
+
+
+@dataclass(frozen=True)
+class RoomKind:
+    name: str
+    synonyms: tuple[str, ...]
+    telling: tuple[str, ...]  # terms of the vocabulary
+    hinting: tuple[str, ...]
+
+
+@cache
+def room_kinds() -> list[RoomKind]:
+    """The kinds of room, from the built-in list."""
+    lines = [line for line in built_in_prompt("room_kinds").splitlines() if not line.startswith("#")]
+    rows = [
+        [tuple(filter(None, map(str.strip, own.split(",")))) for own in line.split("|")] for line in lines
+    ]
+    return [RoomKind(name, *lists) for [name], *lists in rows]
+
+
+def with_named_rooms(scene_map: SceneMap) -> SceneMap:
+    """The map with each room named by the things that it holds.
+
+    Parts are put in the room of their whole. Structure is put in none, since a floor or a wall runs through
+    several. A map without rooms is returned as it is.
+    """
+    if not (scene_map.rooms and (locator := RoomLocator.of(scene_map))):
+        return scene_map
+    wholes = [scene_map.objects[row] for row in whole_rows(scene_map.objects)]
+    objects = [
+        entry.model_copy(update={"room": None if whole.kind == "structure" else whole.room})
+        for entry, whole in zip(scene_map.objects, wholes, strict=True)
+    ]
+    held: dict[int | None, list[SceneObject]] = defaultdict(list)
+    for entry in objects:
+        held[entry.room] += [entry] * (entry.parent is None)
+    rooms = [
+        _classified(room, held[room.id], -2 * locator.distances(np.array([room.center]))[0, row])
+        for row, room in enumerate(scene_map.rooms)
+    ]
+    return scene_map.model_copy(update={"objects": objects, "rooms": _with_distinct_names(rooms)})
+
+
+def _classified(room: Room, things: Iterable[SceneObject], width: float) -> Room:
+    """The room with its category. Each term counts once, so that a row of chairs does not outvote a bed."""
+    seen: dict[str, float] = defaultdict(float)
+    for thing in things:
+        for term in _terms(thing.category):
+            seen[term] = max(seen[term], thing.confidence)
+    shared = Counter(term for kind in room_kinds() for term in kind.hinting)
+    told = {kind.name: TELLS * sum(seen[term] for term in kind.telling) for kind in room_kinds()}
+    evidence = {
+        kind.name: told[kind.name] + HINTS * sum(seen[term] / shared[term] for term in kind.hinting)
+        for kind in room_kinds()
+    }
+    evidence[HALLWAY] += NARROW * (room.area >= NARROW_FROM * width**2)
+    best, *others = sorted(evidence, key=lambda name: -evidence[name])
+    if evidence[best] < NAMED_FROM:
+        return room.model_copy(update={"category": UNKNOWN_ROOM, "confidence": 0.0, "also": []})
+    also = [name for name in others if told[name] >= ALSO_FROM]
+    rival = max((evidence[name] for name in others if name not in also), default=0)
+    confidence = evidence[best] / (evidence[best] + rival + NAMED_FROM)
+    return room.model_copy(update={"category": best, "confidence": round(confidence, 3), "also": also})
+
+
+def _with_distinct_names(rooms: Sequence[Room]) -> list[Room]:
+    """Rooms of one category are numbered in the order of their ids. One of no known kind goes by its id."""
+    totals, counts, named = Counter(room.category for room in rooms), Counter[str](), []
+    for room in sorted(rooms, key=lambda own: own.id):
+        counts[room.category] += 1
+        number = room.id if room.category == UNKNOWN_ROOM else counts[room.category]
+        is_alone = totals[room.category] == 1 and room.category != UNKNOWN_ROOM
+        named.append(room.model_copy(update={"name": room.category + f" {number}" * (not is_alone)}))
+    return named
+
+
+def _terms(category: str) -> set[str]:
+    """The vocabulary's terms for a category, or for its last words where a user or a chat model chose it."""
+    words = category.lower().split()
+    nouns = (_vocabulary().find(" ".join(words[start:])) for start in range(len(words)))
+    return next(({noun.name, *noun.broader} for noun in nouns if noun), set())
+
+
+@cache
+def _vocabulary() -> Vocabulary:
+    """The built-in vocabulary, in whose terms the kinds of room are written."""
+    return Vocabulary.parse({"vocabulary.txt": built_in_prompt("vocabulary")})
