@@ -34,7 +34,7 @@ def remover(*pieces, cameras=()):
     space = VoxelSpace(center=(SIDE / 2,) * 3, extent=SIDE, density_scale=1, samples=2)
     density, shs = torch.full((len(corners),), 40.0), torch.zeros(len(cells), 0, 3)
     model = VoxelModel(paths, levels, rows, density, colours, shs, space=space)
-    return Remover(Rasterizer(model), Groups(ids), {}, cameras)
+    return Remover(Rasterizer(model), (model.world_centers(), model.world_sizes()), Groups(ids), {}, cameras)
 
 
 def heights(scene, *things):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from openvoxel.edits.corrections import Kind
-from openvoxel.scenemap.groups import Groups
+from openvoxel.scenemap.groups import MAX_IDS, Groups
 from openvoxel.scenemap.hierarchy import Hierarchy
 
 
@@ -17,24 +17,28 @@ from openvoxel.scenemap.hierarchy import Hierarchy
 class CorrectedGroups(Hierarchy):
     """What is merged into another hangs under it unseen, so that a split can give it back."""
 
-    found: Groups
+    found: Groups  # with the voxels that were cut out or added under their new ids
     holders: dict[int, int]  # of the parts and of what is merged
     merged: frozenset[int] = frozenset()
     removed: frozenset[int] = frozenset()
-    names: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, found: Groups) -> CorrectedGroups:
         return cls(found, found.parent_of)
 
-    def after(self, kind: Kind, ids: Sequence[int], name: str | None = None) -> CorrectedGroups:
-        """Raises ValueError unless the correction fits these groups."""
+    def after(self, kind: Kind, ids: Sequence[int], rows: np.ndarray | None = None) -> CorrectedGroups:
+        """Raises ValueError unless the correction fits these groups. ``rows`` are the voxels of its piece."""
         if kind == "scale":
             return self
-        if not set(ids) <= {*self.ids, *(self.merged - self.removed if kind == "split" else ())}:
+        if kind == "cut":
+            if ids[0] in self.found.rows or not 0 < ids[0] <= MAX_IDS:
+                raise ValueError("a cut gives an id that is taken")
+        elif not set(ids) <= {*self.subjects_for(kind)}:
             raise ValueError("a correction names an id that is not there")
+        if rows is not None:
+            return self._with_voxels(ids[0], rows)
         if kind == "rename":
-            return replace(self, names=self.names | {ids[0]: name or ""})
+            return self
         if kind == "remove":
             return replace(self, removed=self.removed.union(*map(self.under, ids)))
         if kind == "split":
@@ -44,6 +48,28 @@ class CorrectedGroups(Hierarchy):
             raise ValueError("a correction merges an object into its own part")
         holders = self.holders | dict.fromkeys(ids[1:], ids[0])
         return replace(self, holders=holders, merged=self.merged | set(ids[1:]))
+
+    def subjects_for(self, kind: Kind) -> list[int]:
+        """The ids that a correction of this kind may name."""
+        return [*self.ids, *(self.merged - self.removed if kind == "split" else ())]
+
+    def can_take(self, id_: int, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows that are neither removed nor a part of this id yet."""
+        return rows[~np.isin(self.found.finest_ids[rows], [*self.removed, *self.under(id_)])]
+
+    def _with_voxels(self, id_: int, rows: np.ndarray) -> CorrectedGroups:
+        """An id that loses its last voxel stays among the found ones, since others may hang under it."""
+        found, rows = self.found, self.can_take(id_, rows)
+        if id_ not in found.rows and not len(rows):
+            raise ValueError("a cut has no voxels")
+        voxel_ids, parts = found.voxel_ids.copy(), found.voxel_parts
+        voxel_ids[rows] = found.whole_of(id_)
+        if parts is not None:
+            parts = parts.copy()
+            parts[rows] = id_ if id_ in found.parent_of else 0
+        numbers = np.array([*dict.fromkeys([*found.wholes, found.whole_of(id_)]), *found.parent_of], np.int32)
+        found = replace(found, voxel_ids=voxel_ids, voxel_parts=parts, numbers=numbers, given=found.last_id)
+        return replace(self, found=found)
 
     def under(self, id_: int) -> list[int]:
         """The found ids that make up an entry: itself, its parts, and what was merged into any of them."""
@@ -59,7 +85,7 @@ class CorrectedGroups(Hierarchy):
 
     @cached_property
     def ids(self) -> list[int]:
-        counts = np.bincount(self.found.finest_ids, minlength=len(self.found.ids) + 1)
+        counts = np.bincount(self.found.finest_ids, minlength=self.found.last_id + 1)
         # An object can lose its last voxel with its parts.
         kept = [id_ for id_ in self.found.ids if self._shown[id_] == id_ and counts[self.under(id_)].any()]
         return sorted(kept, key=self.holders.__contains__)
@@ -101,9 +127,9 @@ class CorrectedGroups(Hierarchy):
 
     @cached_property
     def _shown(self) -> np.ndarray:
-        """For 0 and each found id, the id that it goes by."""
+        """For each id from 0 to the last, the id that it goes by."""
 
         def shown(id_: int) -> int:
             return 0 if id_ in self.removed else shown(self.holders[id_]) if id_ in self.merged else id_
 
-        return np.array([0, *map(shown, self.found.ids)], np.int32)
+        return np.array([*map(shown, range(self.found.last_id + 1))], np.int32)

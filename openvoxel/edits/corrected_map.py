@@ -1,79 +1,74 @@
-"""What corrections make of the scene map's words and of its embeddings."""
+"""What corrections make of the scene map, as far as that takes no voxels."""
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from openvoxel.captioning.entries import MIN_ANCHOR_CONFIDENCE, SceneMapBuilder, placement
-from openvoxel.edits.corrected_groups import CorrectedGroups
-from openvoxel.models.protocols import TextEmbedder
-from openvoxel.scenemap.embeddings import Embeddings
-from openvoxel.scenemap.entries import Caption, SceneMap, SceneObject
-from openvoxel.scenemap.hierarchy import Hierarchy
-from openvoxel.voxels.model import VoxelModel
-
-MEASURED = ("center", "box", "upright_box", "above_floor", "parent", "children", "relations", "voxels")
+from openvoxel.edits.corrections import Correction, Corrections, MapChange, Subject, map_inputs
+from openvoxel.scenemap.entries import MIN_ANCHOR_CONFIDENCE, SceneMap, SceneObject, placement, whole_rows
+from openvoxel.store.folder import SceneFolder
 
 
-def measured_again(model: VoxelModel, found: SceneMap, groups: CorrectedGroups, up: np.ndarray) -> SceneMap:
-    """A map of the corrected groups without words, for :func:`with_captions` to finish."""
-    floor, ids = None if found.floor_from_world is None else np.array(found.floor_from_world), groups.ids
-    return SceneMapBuilder(model, groups, up, floor).scene_map(
-        dict.fromkeys(ids, Caption("")),
-        dict.fromkeys(ids, "thing"),
-        dict.fromkeys(ids, ()),
-        (),
-        add_placement=False,
-    )
+@dataclass(frozen=True)
+class MeasuredMap:
+    """The map after the first ``steps`` reshaping corrections, with the words that captioning gave."""
+
+    scene_map: SceneMap
+    steps: int = 0
+    subjects: dict[int, Subject] = field(default_factory=dict)  # of the entries that those have reshaped
+
+    @classmethod
+    def stored(cls, folder: SceneFolder, saved: Corrections, found: SceneMap) -> MeasuredMap:
+        """Goes from the map ``found`` as far as the saved changes lead."""
+        measured = cls(found)
+        with folder.parsing():
+            for steps, key in enumerate(change_keys(folder, saved.corrections), 1):
+                if (change := saved.changes.get(key)) and change.since == measured.steps:
+                    measured = measured.after(change, steps)
+        return measured
+
+    def after(self, change: MapChange, steps: int) -> MeasuredMap:
+        entries = self.scene_map.by_id | {entry.id: entry for entry in change.entries}
+        scene_map = SceneMap(**dict(self.scene_map) | {"objects": [entries[id_] for id_ in change.ids]})
+        return MeasuredMap(scene_map, steps, self.subjects | {own.id: own for own in change.subjects})
 
 
-def with_captions(measured: SceneMap, found: SceneMap, groups: CorrectedGroups) -> SceneMap:
-    """The map ``measured``, with the words and pictures of ``found``, and the user's names."""
-    originals = found.by_id
-    categories = {
-        id_: entry.category for id_, entry in originals.items() if entry.confidence >= MIN_ANCHOR_CONFIDENCE
-    }
-    before = _of_wholes(categories, groups.found)
-    now = _of_wholes(categories | groups.names, groups)
+def change_keys(folder: SceneFolder, corrections: Sequence[Correction]) -> list[str]:
+    """For each reshaping correction, the key under which the map's change up to there is saved."""
+    steps = [correction.step for correction in corrections if correction.reshapes]
+    return [map_inputs(folder, steps[:count]) for count in range(1, len(steps) + 1)]
+
+
+def with_captions(measured: SceneMap, found: SceneMap, names: Mapping[int, str]) -> SceneMap:
+    """The map ``measured`` with the user's names, and with placements that follow its relations."""
+    before, now = _anchor_names(found, {}), _anchor_names(measured, names)
     from_graph = {
-        id_ for id_, e in originals.items() if e.placement and e.placement == placement(e.relations, before)
+        e.id for e in found.objects if e.placement and e.placement == placement(e.relations, before)
     }
 
     def finished(entry: SceneObject) -> SceneObject:
-        own = originals[entry.id]
-        kind = "part" if entry.parent else "thing" if own.kind == "part" else own.kind
-        bare, place = own.caption, own.placement
+        bare, place = entry.caption, entry.placement
+        words: dict[str, object] = {}
         if entry.id in from_graph:
             bare, place = bare.removesuffix(f", {place}"), ""
-        if name := groups.names.get(entry.id):
+        if name := names.get(entry.id):
             bare, place = name, ""
-            named = {"category": name, "description": name, "appearance": "", "function": ""}
-            own = own.model_copy(update=named | {"confidence": 1.0, "renamed": True})
-        added = placement(entry.relations, now) if from_graph and not place and kind != "structure" else ""
-        words = {"kind": kind, "caption": f"{bare}, {added}" if added else bare, "placement": added or place}
-        partial = any(originals[source].partial for source in groups.sources(entry.id))
-        return own.model_copy(
-            update={key: getattr(entry, key) for key in MEASURED} | words | {"partial": partial}
-        )
+            words = {"category": name, "description": name, "appearance": "", "function": ""}
+            words |= {"confidence": 1.0, "renamed": True}
+        is_placed = from_graph and not place and entry.kind != "structure"
+        added = placement(entry.relations, now) if is_placed else ""
+        words |= {"caption": f"{bare}, {added}" if added else bare, "placement": added or place}
+        return entry.model_copy(update=words)
 
-    return found.model_copy(update={"objects": [*map(finished, measured.objects)]})
+    return measured.model_copy(update={"objects": [*map(finished, measured.objects)]})
 
 
-def corrected_embeddings(
-    embeddings: Embeddings, found: SceneMap, groups: CorrectedGroups, embedder: TextEmbedder
-) -> Embeddings:
-    """A merged object looks like the mean of its pieces, and a renamed one reads as its name."""
-    rows = np.array(groups.ids) - 1
-    pictures, texts = embeddings.image[rows], embeddings.text[rows]
-    sizes = np.array([entry.voxels for entry in found.objects])
-    for row, id_ in enumerate(groups.ids):
-        if len(sources := np.array(groups.sources(id_)) - 1) > 1:
-            mean = sizes[sources] @ embeddings.image[sources]
-            pictures[row] = mean / np.linalg.norm(mean)
-    if named := {row: groups.names[id_] for row, id_ in enumerate(groups.ids) if id_ in groups.names}:
-        texts[list(named)] = embedder.embed_texts(list(named.values()))[:, None]
-    return Embeddings(pictures, texts)
-
-
-def _of_wholes(categories: dict[int, str], groups: Hierarchy) -> dict[int, str]:
-    return {id_: categories[groups.whole_of(id_)] for id_ in groups.ids if groups.whole_of(id_) in categories}
+def _anchor_names(scene_map: SceneMap, names: Mapping[int, str]) -> dict[int, str]:
+    """For each entry, its whole object's name, if that is sure enough to say where another thing is."""
+    objects = scene_map.objects
+    return {
+        entry.id: names.get(whole.id, whole.category)
+        for entry, whole in zip(objects, map(objects.__getitem__, whole_rows(objects)), strict=True)
+        if whole.id in names or whole.confidence >= MIN_ANCHOR_CONFIDENCE
+    }

@@ -1,30 +1,80 @@
-"""Checks a correction that the user asks for, and stores it."""
+"""Checks a correction that the user asks for, and stores it.
+
+A rename, a scale, an undo and a redo need only the map. So whatever needs torch or the voxels is imported
+when it is used.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import get_args
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, get_args
 
-from openvoxel.edits.corrected_map import with_captions
-from openvoxel.edits.corrections import Correction, Corrections, Kind, Scale, Side, correction_files
-from openvoxel.edits.remapping import Remapper
-from openvoxel.edits.state import SceneState
+import numpy as np
+
+from openvoxel.edits.corrected_map import MeasuredMap, change_keys, with_captions
+from openvoxel.edits.corrections import (
+    Correction,
+    Corrections,
+    Kind,
+    Look,
+    Scale,
+    Side,
+    Subject,
+    check_ids,
+    correction_files,
+    read_corrections,
+    read_scene_map,
+)
+from openvoxel.edits.subjects import stored_subject, subjects_file
 from openvoxel.errors import QueryError
 from openvoxel.messages import Message
-from openvoxel.store.folder import SceneWriter
+from openvoxel.scenemap.entries import SceneMap, SceneObject
+from openvoxel.scenemap.groups import MAX_IDS
+from openvoxel.store.folder import SceneFolder, SceneWriter
 from openvoxel.store.manifest import is_a_scale
 from openvoxel.text import checked_name
 
+if TYPE_CHECKING:
+    from openvoxel.edits.state import SceneState
 
-@dataclass(frozen=True)
+
+def current_corrections(folder: SceneFolder) -> Corrections:
+    """The folder's corrections, in the ids of its groups."""
+    saved = read_corrections(folder)
+    if saved.fits(folder):
+        return saved
+    if folder.has("group") and not saved.corrections:
+        return Corrections.of(folder, [])
+    return _state_of(folder, saved).current
+
+
 class Editor:
-    folder: SceneWriter
-    state: SceneState
+    """Makes one correction to a scene folder, whose lock the caller holds.
+
+    Args:
+        folder: a scene with captions.
+        state: the scene as the caller has it open. Without it, the voxels are read if they are needed.
+    """
+
+    def __init__(self, folder: SceneWriter, state: SceneState | None = None) -> None:
+        folder.record("caption")
+        self.folder, self._given_state = folder, state
+        self._saved = state.current if state else current_corrections(folder)
+        self._files: dict[str, bytes] = {}
+
+    @cached_property
+    def state(self) -> SceneState:
+        """The scene before the correction."""
+        return self._given_state or _state_of(self.folder, self._saved)
+
+    def entry(self, id_: int) -> SceneObject:
+        """An entry as it was measured before the correction."""
+        return self._before.scene_map.by_id[self._checked([id_])[0]]
 
     def rename(self, id_: int, name: str) -> Correction:
         name = checked_name(name)
-        return self._add("rename", self._checked([id_]), name)
+        return self._add("rename", self._checked([id_]), name=name)
 
     def merge(self, ids: Sequence[int]) -> Correction:
         if len(ids := self._checked(ids)) < 2:
@@ -53,46 +103,100 @@ class Editor:
             raise QueryError(
                 f"a thing has no side {side!r}.", f"Name its {', '.join(sides[:2])} or {sides[2]}."
             )
-        box = self.state.entry(id_).upright_box or self.state.shapes.upright_box(id_)
+        box = self.entry(id_).upright_box or self.state.shapes.upright_box(id_)
         if not (measured := box.size[sides.index(side)]) or not is_a_scale(metres / measured):
             raise QueryError(f"{metres:g} m cannot be the {side} of {id_}.", "Give a length above 0.")
         given = self.folder.manifest.given_scale
         scale = Scale(side=side, metres=metres, metres_per_unit=metres / measured, replaces=given)
         return self._add("scale", self._checked([id_]), scale=scale)
 
+    def cut(self, rows: np.ndarray, view: str, look: Look, name: str | None = None) -> Correction:
+        """Makes a new object of the voxels in ``rows``, which the user pointed at in this view."""
+        if (id_ := self.state.last_id + 1) > MAX_IDS:
+            raise QueryError(f"the scene has used all of its {MAX_IDS:,} ids.", "Add the piece to an object.")
+        subject = self.state.remapper.subject_at(rows, id_, name or look.category)
+        return self._store_piece(rows, view, kind="cut", subjects=[subject], name=name, look=look)
+
+    def add_piece(self, id_: int, rows: np.ndarray, view: str) -> Correction:
+        """Gives the voxels in ``rows``, which the user pointed at in this view, to an object or a part."""
+        [id_] = self._checked([id_])
+        if not len(rows := self.state.groups.can_take(id_, rows)):
+            raise QueryError(f"all of that belongs to {id_} already.", "Point at the piece that it lacks.")
+        return self._store_piece(rows, view, kind="add", subjects=[self._subject(id_)])
+
     def undo(self) -> Correction:
-        if not (made := self.state.corrections):
+        if not (made := self._saved.corrections):
             raise QueryError(f"{self.folder.path} has no correction to undo.")
-        self._store(made[:-1], [*self.state.undone, made[-1]], changed=made[-1])
+        self._store(made[:-1], [*self._saved.undone, made[-1]])
         return made[-1]
 
     def redo(self) -> Correction:
-        if not (undone := self.state.undone):
+        if not (undone := self._saved.undone):
             raise QueryError(f"{self.folder.path} has no undone correction to redo.")
-        self._store([*self.state.corrections, undone[-1]], undone[:-1], changed=undone[-1])
+        self._store([*self._saved.corrections, undone[-1]], undone[:-1])
         return undone[-1]
 
+    @cached_property
+    def _found(self) -> SceneMap:
+        return self._given_state.stored.scene_map if self._given_state else read_scene_map(self.folder)
+
+    @cached_property
+    def _before(self) -> MeasuredMap:
+        self._saved, measured = self._measured(self._saved)
+        return measured
+
+    def _measured(self, saved: Corrections) -> tuple[Corrections, MeasuredMap]:
+        """As :attr:`SceneState.measured`, but without the voxels if the changes to the map are all saved."""
+        measured = MeasuredMap.stored(self.folder, saved, self._found)
+        return (
+            (saved, measured) if measured.steps == len(saved.reshaping) else self.state.under(saved).measured
+        )
+
     def _checked(self, ids: Sequence[int]) -> list[int]:
-        self.state.check_ids(list(ids))
+        check_ids(ids, self._before.scene_map.by_id)
         return list(dict.fromkeys(map(int, ids)))
 
-    def _add(
-        self, kind: Kind, ids: list[int], name: str | None = None, scale: Scale | None = None
-    ) -> Correction:
-        stored, groups = self.state.stored, self.state.groups
-        found = stored.scene_map.by_id
-        remapper = Remapper(*stored.world_voxels)
-        subjects = [remapper.subject(groups, i, groups.names.get(i, found[i].category)) for i in ids]
-        correction = Correction(kind=kind, subjects=subjects, name=name, scale=scale)
-        self._store([*self.state.corrections, correction], [], changed=correction)
+    def _subject(self, id_: int) -> Subject:
+        entries = self._found.by_id | self._before.scene_map.by_id
+        category = self._saved.names.get(id_) or (entries.get(id_) or self._saved.looks[id_]).category
+        if id_ not in self._before.scene_map.by_id:  # it is merged into another, and is to be split off
+            return self.state.remapper.subject(self.state.groups, id_, category)
+        if not (subject := self._before.subjects.get(id_) or stored_subject(self.folder, id_)):
+            self._files = self._files or subjects_file(self.folder, self.state.found_subjects())
+            return self.state.remapper.subject(self.state.groups, id_, category)
+        return subject.model_copy(update={"category": category})
+
+    def _add(self, kind: Kind, ids: list[int], **fields: Any) -> Correction:
+        return self._append(Correction(kind=kind, subjects=[*map(self._subject, ids)], **fields))
+
+    def _store_piece(self, rows: np.ndarray, view: str, **fields: Any) -> Correction:
+        from openvoxel.edits.pieces import piece_of
+
+        return self._append(Correction(piece=piece_of(rows, *self.state.stored.world_voxels, view), **fields))
+
+    def _append(self, correction: Correction) -> Correction:
+        self._store([*self._saved.corrections, correction], [])
         return correction
 
-    def _store(self, corrections: list[Correction], undone: list[Correction], changed: Correction) -> None:
-        stored = self.state.stored
-        after = SceneState(stored, Corrections.of(self.folder, corrections, undone))
-        scene_map = (
-            after.scene_map
-            if changed.reshapes
-            else with_captions(self.state.scene_map, stored.scene_map, after.groups)
+    def _store(self, corrections: list[Correction], undone: list[Correction]) -> None:
+        saved, keys = self._saved, change_keys(self.folder, [*corrections, *undone[::-1]])
+        saved, measured = self._measured(
+            Corrections(
+                groups=saved.groups,
+                corrections=corrections,
+                undone=undone,
+                last_id=max([saved.last_id, *saved.looks]),
+                changes={key: saved.changes[key] for key in keys if key in saved.changes},
+            )
         )
-        self.folder.write(correction_files(self.folder, after.saved, scene_map))
+        scene_map = with_captions(measured.scene_map, self._found, saved.names)
+        self.folder.write(self._files | correction_files(self.folder, saved, scene_map))
+
+
+def _state_of(folder: SceneFolder, saved: Corrections) -> SceneState:
+    import torch
+
+    from openvoxel.edits.state import SceneState
+    from openvoxel.store.stored import Stored
+
+    return SceneState(Stored(folder, torch.device("cpu")), saved)

@@ -1,4 +1,4 @@
-"""Remaps corrections to new groups, by finding their subjects again where they were."""
+"""Remaps corrections to new groups, by finding their subjects and pieces again where they were."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from openvoxel.edits.corrected_groups import CorrectedGroups
 from openvoxel.edits.corrections import Correction, Subject
+from openvoxel.edits.pieces import piece_of, rows_of, share_at, with_leftovers
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.points import nearest
 from openvoxel.relations.shapes import Shape
@@ -25,6 +26,7 @@ REACH = 2.0  # in voxels, or in steps between a subject's points
 class Remapped:
     kept: list[Correction]  # in the new ids
     lost: list[Correction]
+    last_id: int = 0  # the highest id that has been given
 
 
 class Remapper:
@@ -34,48 +36,74 @@ class Remapper:
         self._centers, self._sizes = centers, sizes
 
     def subject(self, groups: CorrectedGroups, id_: int, category: str) -> Subject:
-        shape = self._shape(groups, id_)
+        return self.subject_at(_members(groups, id_), id_, category)
+
+    def subject_at(self, rows: np.ndarray, id_: int, category: str) -> Subject:
+        """The subject that has the voxels in ``rows``."""
+        shape = self._shape(rows)
         points = [*map(as_point, shape.points[:POINTS])]
         return Subject(
             id=id_, category=category, points=points, area=shape.area, voxel_size=shape.resolution / 2
         )
 
     def remap(self, corrections: Sequence[Correction], found: Groups) -> Remapped:
-        groups, remapped = CorrectedGroups.of(found), Remapped([], [])
+        """The corrections in the ids of ``found``. Cut things take the ids after those."""
+        groups, kept, lost = CorrectedGroups.of(found), [], []
         for correction in corrections:
-            if correction.scale:
-                # A scale needs no group, only the same world: one with a surface where its subject was.
-                stays = self._rows_at(correction.subjects[0])[1].mean() >= SAME_FROM
-                (remapped.kept if stays else remapped.lost).append(correction)
-                continue
-            subjects = self._found_again(groups, correction)
             try:
-                groups = groups.after(correction.kind, [subject.id for subject in subjects], correction.name)
+                remapped, rows = self._remapped(groups, correction)
+                groups = groups.after(remapped.kind, remapped.ids, rows)
             except ValueError:
-                remapped.lost.append(correction)
+                lost.append(correction)
             else:
-                remapped.kept.append(correction.model_copy(update={"subjects": subjects}))
-        return remapped
+                kept.append(remapped)
+        return Remapped(kept, lost, groups.found.last_id)
+
+    def _remapped(self, groups: CorrectedGroups, old: Correction) -> tuple[Correction, np.ndarray | None]:
+        """The correction in the new ids, with its piece's voxels. Raises ValueError if those are gone."""
+        first = old.subjects[0]
+        if old.scale:
+            # A scale needs no group, only the same world: one with a surface where its subject was.
+            if self._rows_at(first)[1].mean() < SAME_FROM:
+                raise ValueError("the world is another one")
+            return old, None
+        if not old.piece:
+            return old.model_copy(update={"subjects": self._found_again(groups, old)}), None
+        rows = rows_of(old.piece, self._centers)
+        if share_at(old.piece, self._centers[rows]) < SAME_FROM:
+            raise ValueError("the piece is gone")
+        if old.kind == "cut":
+            subject = first.model_copy(update={"id": groups.found.last_id + 1})
+        elif not (subject := self._found_again(groups, old)[0]).id:
+            subject = self._as_one(groups, [first, self.subject_at(rows, 0, first.category)])
+        rows = with_leftovers(rows, groups, self._sizes)
+        piece = piece_of(rows, self._centers, self._sizes, old.piece.view)
+        return old.model_copy(update={"subjects": [subject], "piece": piece}), rows
 
     def _found_again(self, groups: CorrectedGroups, correction: Correction) -> list[Subject]:
         """The correction's subjects under their new ids. A subject that is not found has the id 0."""
-        ids = [*groups.ids, *(groups.merged - groups.removed if correction.kind == "split" else ())]
+        ids = groups.subjects_for(correction.kind)
         subjects = [s.model_copy(update={"id": self._same(groups, ids, s)}) for s in correction.subjects]
         if correction.kind == "merge" and len({s.id for s in subjects} - {0}) < len(subjects):
-            # The new groups may have them as one already.
-            whole = _union(correction.subjects)
-            return [whole.model_copy(update={"id": self._same(groups, ids, whole)})]
+            return [self._as_one(groups, correction.subjects)]
         return subjects
+
+    def _as_one(self, groups: CorrectedGroups, subjects: Sequence[Subject]) -> Subject:
+        """The union of what a correction joined, which the new groups may have as one already."""
+        area = sum(subject.area for subject in subjects)
+        points = [point for s in subjects for point in s.points[: int(np.ceil(POINTS * s.area / area))]]
+        whole = subjects[0].model_copy(update={"points": points, "area": area})
+        return whole.model_copy(update={"id": self._same(groups, groups.ids, whole)})
 
     def _same(self, groups: CorrectedGroups, ids: Sequence[int], subject: Subject) -> int:
         points, (rows, near) = np.array(subject.points), self._rows_at(subject)
-        counts = np.bincount(groups.found.finest_ids[rows[near]], minlength=len(groups.found.ids) + 1)
+        counts = np.bincount(groups.found.finest_ids[rows[near]], minlength=groups.found.last_id + 1)
         own = KDTree(points)
         reach = REACH * (np.quantile(nearest(own, points, 2)[0][:, -1], 0.9) + subject.voxel_size)
         misfits = {}
         for id_ in ids:
             if counts[groups.under(id_)].sum() >= SAME_FROM * len(points):
-                shape = self._shape(groups, id_)
+                shape = self._shape(_members(groups, id_))
                 if (own.query(shape.points)[0] <= reach).mean() >= SAME_FROM:
                     misfits[id_] = abs(np.log(shape.area / subject.area))
         return min(misfits, key=misfits.__getitem__, default=0)
@@ -85,16 +113,13 @@ class Remapper:
         distances, rows = self._tree.query(subject.points)
         return rows, distances <= REACH * np.maximum(self._sizes[rows], subject.voxel_size)
 
-    def _shape(self, groups: CorrectedGroups, id_: int) -> Shape:
-        members = np.isin(groups.found.finest_ids, groups.under(id_))
-        return Shape.of_voxels(self._centers[members], self._sizes[members])
+    def _shape(self, rows: np.ndarray) -> Shape:
+        return Shape.of_voxels(self._centers[rows], self._sizes[rows])
 
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(self._centers, balanced_tree=False)
 
 
-def _union(subjects: Sequence[Subject]) -> Subject:
-    area = sum(subject.area for subject in subjects)
-    points = [point for s in subjects for point in s.points[: int(np.ceil(POINTS * s.area / area))]]
-    return subjects[0].model_copy(update={"points": points, "area": area})
+def _members(groups: CorrectedGroups, id_: int) -> np.ndarray:
+    return np.flatnonzero(np.isin(groups.found.finest_ids, groups.under(id_)))

@@ -85,6 +85,7 @@ class Remover:
     def __init__(
         self,
         rasterizer: Rasterizer,
+        world_voxels: tuple[np.ndarray, np.ndarray],
         groups: Groups,
         structure: Mapping[int, str],
         cameras: Sequence[Camera],
@@ -92,7 +93,7 @@ class Remover:
     ) -> None:
         self.rasterizer, self.groups, self.cameras = rasterizer, groups, cameras
         self.options, self.model = options or RemovalOptions(), rasterizer.model
-        self.centers, self.sizes = self.model.world_centers(), self.model.world_sizes()
+        self.centers, self.sizes = world_voxels
         self.structure, self.floors = structure, [id_ for id_, name in structure.items() if name in UNDERFOOT]
         self._removals: dict[frozenset[int], _Removal] = {}
 

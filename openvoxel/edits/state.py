@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from openvoxel.capture.frames import Frame
 from openvoxel.edits.corrected_groups import CorrectedGroups
-from openvoxel.edits.corrected_map import corrected_embeddings, measured_again, with_captions
-from openvoxel.edits.corrections import Correction, Corrections, groups_fingerprint
+from openvoxel.edits.corrected_map import MeasuredMap, change_keys, with_captions
+from openvoxel.edits.corrections import Correction, Corrections, Subject, check_ids
+from openvoxel.edits.measuring import corrected_embeddings, map_change
+from openvoxel.edits.pieces import rows_of
 from openvoxel.edits.remapping import Remapper
 from openvoxel.edits.removal import Remover
-from openvoxel.errors import QueryError
 from openvoxel.geometry.camera import Camera
-from openvoxel.messages import Message
 from openvoxel.models.registry import ModelRegistry
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.shapes import Shapes
@@ -33,8 +32,13 @@ from openvoxel.store.stages import Stage
 from openvoxel.store.stored import Stored
 from openvoxel.voxels.model import VoxelModel
 
-# The states of one scene share a remover, so that a correction does not work out every removal again.
-_REMOVERS: WeakKeyDictionary[Stored, Remover] = WeakKeyDictionary()
+
+@dataclass
+class _Latest:
+    """What the states of one scene last worked out, so that a further correction does not start anew."""
+
+    groups: tuple[list[tuple[object, ...]], CorrectedGroups] | None = None  # with the steps that led to them
+    remover: Remover | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,11 @@ class SceneState:
 
     stored: Stored
     saved: Corrections
+    _latest: _Latest = field(default_factory=_Latest, repr=False)
+
+    def under(self, saved: Corrections) -> SceneState:
+        """The same scene under other corrections."""
+        return SceneState(self.stored, saved, self._latest)
 
     @property
     def path(self) -> Path:
@@ -86,14 +95,28 @@ class SceneState:
         self.stored.folder.record(stage)
 
     @cached_property
-    def corrections(self) -> list[Correction]:
-        """The corrections, oldest first, in the ids of the stored groups."""
-        if not self.saved.corrections or not self.stored.folder.has("group"):
-            return []
-        if self.saved.groups == groups_fingerprint(self.stored.folder):
-            return self.saved.corrections
+    def current(self) -> Corrections:
+        """The saved corrections, in the ids of the stored groups."""
+        folder = self.stored.folder
+        if self.saved.fits(folder):
+            return self.saved
+        if not self.has("group"):
+            return Corrections(groups="", corrections=[])
+        if not self.saved.corrections:
+            return Corrections.of(folder, [])
         # A run was cut off between storing new groups and carrying these over.
-        return Remapper(*self.stored.world_voxels).remap(self.saved.corrections, self.stored.groups).kept
+        remapped = self.remapper.remap(self.saved.corrections, self.stored.groups)
+        return Corrections.of(folder, remapped.kept, remapped.last_id)
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """The corrections, oldest first."""
+        return self.current.corrections
+
+    @property
+    def last_id(self) -> int:
+        """The highest id that groups or corrections, undone ones included, have ever given."""
+        return max(self.stored.groups.last_id, self.current.last_id, *self.current.looks)
 
     @property
     def metres_per_unit(self) -> float | None:
@@ -103,15 +126,33 @@ class SceneState:
     @property
     def undone(self) -> list[Correction]:
         """The undone corrections, of which the last is the next to redo. They go with their groups."""
-        return self.saved.undone if self.saved.groups == groups_fingerprint(self.stored.folder) else []
+        return self.current.undone
 
     @cached_property
     def groups(self) -> CorrectedGroups:
-        groups = CorrectedGroups.of(self.stored.groups)
+        return self._groups_after(self.corrections)
+
+    def _groups_after(self, corrections: Sequence[Correction]) -> CorrectedGroups:
+        steps = [correction.step for correction in corrections]
+        done, groups = self._latest.groups or ([], None)
+        if groups is None or done != steps[: len(done)]:
+            done, groups = [], CorrectedGroups.of(self.stored.groups)
         with self.stored.folder.parsing():
-            for correction in self.corrections:
-                groups = groups.after(correction.kind, correction.ids, correction.name)
+            for correction in corrections[len(done) :]:
+                rows = rows_of(correction.piece, self.stored.world_voxels[0]) if correction.piece else None
+                groups = groups.after(correction.kind, correction.ids, rows)
+        self._latest.groups = steps, groups
         return groups
+
+    @property
+    def remapper(self) -> Remapper:
+        return Remapper(*self.stored.world_voxels)
+
+    def found_subjects(self) -> list[Subject]:
+        """The subjects of all the groups as they were found, without their categories."""
+        return [
+            self.remapper.subject_at(rows, id_, "") for id_, rows in self.stored.groups.voxel_rows().items()
+        ]
 
     @cached_property
     def kept(self) -> np.ndarray:
@@ -136,13 +177,15 @@ class SceneState:
 
     @property
     def _remover(self) -> Remover:
-        if self.stored not in _REMOVERS:
+        remover, found = self._latest.remover, self.groups.found
+        if remover is None or remover.groups is not found:
             entries = self.stored.scene_map.objects if self.has("caption") else []
             structure = {entry.id: entry.category for entry in entries if entry.kind == "structure"}
-            _REMOVERS[self.stored] = Remover(
-                self.stored.rasterizer, self.stored.groups, structure, self.cameras
+            remover = Remover(
+                self.stored.rasterizer, self.stored.world_voxels, found, structure, self.cameras
             )
-        return _REMOVERS[self.stored]
+            self._latest.remover = remover
+        return remover
 
     @cached_property
     def rasterizer(self) -> Rasterizer:
@@ -164,31 +207,44 @@ class SceneState:
         if current := self.saved_map:
             self.stored.check_map(current, self.groups)
             return current
-        self.stored.check_map(self.stored.scene_map, self.stored.groups)
-        measured = self.stored.scene_map
-        if any(correction.reshapes for correction in self.corrections):
-            measured = measured_again(self.stored.model, measured, self.groups, self.up)
-        return self.saved.to_scale(
-            with_captions(measured, self.stored.scene_map, self.groups), self.stored.folder
-        )
+        found, (saved, measured) = self.stored.scene_map, self.measured
+        return self.saved.to_scale(with_captions(measured.scene_map, found, saved.names), self.stored.folder)
+
+    @cached_property
+    def measured(self) -> tuple[Corrections, MeasuredMap]:
+        """The corrections with all the changes that they make to the map, and the map that those give."""
+        stored, saved = self.stored, self.current
+        stored.check_map(stored.scene_map, stored.groups)
+        measured = MeasuredMap.stored(stored.folder, saved, stored.scene_map)
+        starts = [row for row, correction in enumerate(saved.corrections) if correction.reshapes]
+        if measured.steps < len(starts):
+            before = self._groups_after(saved.corrections[: starts[measured.steps]])
+            change = map_change(stored, measured, before, self.groups, saved.looks, self.up)
+            changes = saved.changes | {change_keys(stored.folder, saved.corrections)[-1]: change}
+            saved, measured = (
+                saved.model_copy(update={"changes": changes}),
+                measured.after(change, len(starts)),
+            )
+        stored.check_map(measured.scene_map, self.groups)
+        return saved, measured
 
     def entry(self, id_: int) -> SceneObject:
         self.check_ids([id_])
         return self.scene_map.by_id[id_]
 
     def check_ids(self, ids: list[int]) -> None:
-        if unknown := [id_ for id_ in ids if id_ not in self.groups.families]:
-            raise QueryError(f"the scene has no id {unknown[0]}.", Message("{command:list} shows them."))
+        check_ids(ids, self.groups.families)
 
     def thumbnail(self, id_: int) -> bytes:
         """An entry's picture, as a JPEG."""
-        return self.stored.folder.read("caption", self.entry(id_).thumbnail.partition("/")[2])
+        entry, look = self.entry(id_), self.current.looks.get(id_)
+        return (
+            look.thumbnail if look else self.stored.folder.read("caption", entry.thumbnail.partition("/")[2])
+        )
 
     def embeddings(self, models: ModelRegistry) -> tuple[Embeddings, ModelSettings]:
         """The entries' embeddings in the map's order, with the names of the models that made it."""
-        embeddings, names = self.stored.embeddings
-        embedder = models.text_embedder(names.text_embedder)
-        return corrected_embeddings(embeddings, self.stored.scene_map, self.groups, embedder), names
+        return corrected_embeddings(self.stored, self.groups, self.current, models), self.stored.embeddings[1]
 
     @cached_property
     def up(self) -> np.ndarray:

@@ -8,11 +8,11 @@ from openvoxel.edits.corrections import (
     Correction,
     Corrections,
     correction_files,
-    groups_fingerprint,
     read_corrections,
 )
 from openvoxel.edits.remapping import Remapped, Remapper
 from openvoxel.edits.state import SceneState
+from openvoxel.edits.subjects import stored_subject, subjects_file
 from openvoxel.errors import SceneError
 from openvoxel.messages import Message
 from openvoxel.models.loading import Loader
@@ -54,21 +54,33 @@ class RunCorrections:
         self._loader.progress.note(f"Carried over {len(remapped.kept)} of {total} corrections.{dropped}")
         self._remapped = remapped
 
+    def use(self, remapped: Remapped) -> None:
+        """Takes the corrections as an update has carried them, in place of finding them again."""
+        if remapped.lost:
+            lost = "; ".join(map(str, remapped.lost))
+            self._loader.progress.note(f"These corrections are dropped, since their things are gone: {lost}.")
+        self._remapped = remapped
+
     def files(self) -> dict[str, bytes]:
         """The corrections and the top-level map that go with the folder's newest results."""
         folder, saved = self._folder, self._saved
         if not folder.has("group"):
             return {}
         stored = Stored(folder, self._loader.device)
-        if saved.groups != groups_fingerprint(folder):
+        if not saved.fits(folder):
             if saved.corrections and self._remapped is None:
                 self.remap(stored.model, stored.groups)
-            saved = Corrections.of(folder, self._remapped.kept if self._remapped else [])
-        state, scene_map = SceneState(stored, saved), None
+            remapped = self._remapped or Remapped([], [])
+            saved = Corrections.of(folder, remapped.kept, remapped.last_id)
+        state, scene_map, files = SceneState(stored, saved), None, {}
         with suppress(SceneError):  # the captions are yet to be made, or to be repaired
-            scene_map = state.saved_map or state.scene_map
-        return correction_files(folder, saved, scene_map)
+            if not (scene_map := state.saved_map):
+                scene_map, saved = state.scene_map, state.measured[0]
+            if not stored_subject(folder, stored.scene_map.objects[0].id):
+                files = subjects_file(folder, state.found_subjects())
+        return correction_files(folder, saved, scene_map) | files
 
 
 def _fingerprint(correction: Correction) -> str:
-    return fingerprint(correction.model_dump())
+    unused = {name for name in ("piece", "look") if not getattr(correction, name)}
+    return fingerprint(correction.model_dump(mode="json", exclude=unused))
