@@ -13,7 +13,7 @@ from openvoxel.raster import Camera, Rasterizer
 from openvoxel.scenemap.groups import Groups
 from openvoxel.voxels import VoxelModel, VoxelSpace
 
-FLOOR, CRATE, BALL, CAP = 1, 2, 3, 4
+FLOOR, CRATE, BALL, CAP = 1, 9, 3, 6  # with gaps, as updates leave them
 VOXEL = 1 / 64
 CRATE_MIDDLE, CRATE_HALF = np.array([-0.4, 0, 0.3]), 0.3
 BALL_MIDDLE, RADIUS = np.array([0.5, 0, 0.4]), 0.25  # it hovers, and its cap lies above its middle
@@ -58,7 +58,7 @@ def label():
     ids[np.linalg.norm(centers - (-0.4, 0.1, 0.6), axis=1) < 1.5 * VOXEL] = BALL
     ids[np.linalg.norm(centers - (-0.4, -0.1, 0.6), axis=1) < 3 * VOXEL] = 0
     parts = CAP * ((ids == BALL) & (centers[:, 2] > BALL_MIDDLE[2]) & (centers[:, 0] > 0))
-    groups, voxels = Groups(ids, parts, np.array([BALL])), Rasterizer(model)
+    groups, voxels = Groups.of_finest(np.where(parts, parts, ids), {CAP: BALL}, 10), Rasterizer(model)
     return lambda source: label_source(source, voxels, groups, CAMERAS, Progress(), LabelOptions(views=8))
 
 

@@ -122,7 +122,7 @@ class SourceCut:
     def _corrected(self, voxel_ids: np.ndarray) -> np.ndarray:
         """For each element, the id that ``voxel_ids`` gives to the voxels with the element's found id."""
         found = self.selection.state.groups.found
-        table = np.zeros(len(found.ids) + 1, np.int32)
+        table = np.zeros(found.last_id + 1, np.int32)
         table[found.finest_ids] = voxel_ids
         return table[self._found_ids]
 

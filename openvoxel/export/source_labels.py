@@ -24,12 +24,12 @@ from openvoxel.capture.frames import evenly_spaced
 from openvoxel.capture.surfaces import Surface
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.camera import Camera
-from openvoxel.geometry.points import components, nearest, surface_normals
+from openvoxel.geometry.points import components, finite_faces, nearest, surface_normals, triangle_areas
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.progress import Progress
 from openvoxel.raster import GaussianRasterizer, Rasterizer
 from openvoxel.raster.triangles import rasterize
-from openvoxel.reconstruct.virtual.renderers import blobs
+from openvoxel.reconstruct.virtual.renderers import centred_blobs
 from openvoxel.scenemap.groups import Groups
 from openvoxel.splats import Gaussians
 
@@ -124,7 +124,7 @@ def label_source(
         elements: _Faces | _Blobs = _Faces(source, options)
     else:
         elements = _Blobs(source, voxels.device, options)
-    whole_of = np.array([0, *map(groups.whole_of, groups.ids)], np.int32)
+    whole_of = np.array([*map(groups.whole_of, range(groups.last_id + 1))], np.int32)
     sizes = voxels.model.world_sizes().astype(np.float32)
     voxel, is_shown, views = float(np.median(sizes)), np.zeros(len(sizes), bool), []
     for row in evenly_spaced(len(cameras), options.views):
@@ -165,8 +165,7 @@ class _Blobs:
             gaussians = replace(source, sh_rest=source.sh_rest[:, :0]).select(self.rows)  # saves memory
         else:
             self.count, self.rows = len(source.points), np.flatnonzero(np.isfinite(source.points).all(axis=1))
-            self._origin = np.median(source.points[self.rows], axis=0)
-            gaussians = blobs(source.points[self.rows] - self._origin)
+            gaussians, self._origin = centred_blobs(source.points[self.rows])
         self._rasterizer, self._means = GaussianRasterizer(gaussians, device), gaussians.means
         # The middle axis, so that neither a needle's length nor a disc's thinness counts.
         self._reach = options.sigmas * np.median(gaussians.scales(), axis=1)
@@ -205,7 +204,7 @@ class _Faces:
 
     def __init__(self, mesh: Surface, options: LabelOptions) -> None:
         self.count = len(mesh.faces)
-        self.rows = np.flatnonzero(np.isfinite(mesh.points).all(axis=1)[mesh.faces].all(axis=1))
+        self.rows = finite_faces(mesh.points, mesh.faces)
         self._points, self._faces, self._options = np.nan_to_num(mesh.points), mesh.faces[self.rows], options
 
     def votes(self, view: _View) -> _Votes:
@@ -220,10 +219,9 @@ class _Faces:
         sides = np.sort(np.dstack([welded, np.roll(welded, 1, axis=1)]), axis=2).reshape(-1, 2)
         first, side_of = _distinct(sides)
         edges = np.column_stack([np.arange(len(sides)), first[side_of]]) // 3
-        areas = np.linalg.norm(np.cross(*(corners[:, 1:] - corners[:, :1]).swapaxes(0, 1)), axis=1) / 2
         places = corners.mean(axis=1)
         lengths = np.linalg.norm(places[edges[:, 0]] - places[edges[:, 1]], axis=1)
-        return _Graph(np.arange(len(places)), places, areas, edges, lengths, np.inf)
+        return _Graph(np.arange(len(places)), places, triangle_areas(corners), edges, lengths, np.inf)
 
 
 def _voted(

@@ -18,7 +18,7 @@ from openvoxel.geometry.points import nearest, surface_normals
 from openvoxel.geometry.transform import upright_from_world
 from openvoxel.geometry.view_cover import greedy_cover
 from openvoxel.progress import Progress
-from openvoxel.reconstruct.virtual.renderers import Samples, SplatRenderer, blobs
+from openvoxel.reconstruct.virtual.renderers import Samples, SplatRenderer, centred_blobs
 
 logger = logging.getLogger(__name__)
 
@@ -85,8 +85,7 @@ class Survey:
         self.points, self._spacing = samples.points[solid], spacing[solid]
         self._sides = None if samples.normals is None else samples.normals[solid]
         self._tree, self._detail, self._options = KDTree(self.points), samples.detail, options
-        self._middle = np.median(self.points, axis=0)
-        surfaces = blobs(self.points - self._middle)
+        surfaces, self._middle = centred_blobs(self.points)
         self._surfaces = SplatRenderer(surfaces, device, self._middle)
         self._renderer = SplatRenderer(samples.with_largest(surfaces, self._middle), device, self._middle)
 

@@ -15,7 +15,7 @@ from openvoxel.capture.frames import evenly_spaced
 from openvoxel.capture.surfaces import Surface
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.camera import Camera
-from openvoxel.geometry.points import nearest, on_faces
+from openvoxel.geometry.points import area_vectors, finite_faces, nearest, on_faces, triangle_areas, unit
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.gaussians import GaussianRasterizer
 from openvoxel.raster.triangles import rasterize
@@ -70,8 +70,14 @@ def renderer_for(model: Gaussians | Surface, device: torch.device) -> Renderer:
         return MeshRenderer(model)
     rows = np.flatnonzero(np.isfinite(model.points).all(axis=1))
     rows = rows[_is_near(model.points[rows])]
-    origin = np.median(model.points[rows], axis=0)
-    return SplatRenderer(blobs(model.points[rows] - origin, model.appearance.colours[rows]), device, origin)
+    gaussians, origin = centred_blobs(model.points[rows], model.appearance.colours[rows])
+    return SplatRenderer(gaussians, device, origin)
+
+
+def centred_blobs(points: np.ndarray, colours: np.ndarray | float = 0.5) -> tuple[Gaussians, np.ndarray]:
+    """A cloud's blobs about its median, and that origin. A mean is float32, and a survey may lie far out."""
+    origin = np.median(points, axis=0)
+    return blobs(points - origin, colours), origin
 
 
 def blobs(points: np.ndarray, colours: np.ndarray | float = 0.5) -> Gaussians:
@@ -119,22 +125,21 @@ class SplatRenderer:
 class MeshRenderer:
     def __init__(self, surface: Surface) -> None:
         assert surface.appearance is not None
-        whole = np.isfinite(surface.points).all(axis=1)[surface.faces].all(axis=1)
+        whole = finite_faces(surface.points, surface.faces)
         self._points, self._faces = np.nan_to_num(surface.points), surface.faces[whole]
         self._appearance, self._face_textures = surface.appearance, surface.appearance.face_textures[whole]
 
     @cached_property
     def samples(self) -> Samples:
         corners, uv = self._points[self._faces], self._appearance.uv[self._faces]
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        areas = np.linalg.norm(normals, axis=1) / 2
+        areas = triangle_areas(corners)
         points, rows = on_faces(corners, areas, SAMPLES)
         texture_sizes = np.array([*(texture[..., 0].size for texture in self._appearance.textures), 0])
         texels = (
             np.abs(np.linalg.det(uv[rows, 1:] - uv[rows, :1])) / 2 * texture_sizes[self._face_textures[rows]]
         )
         detail = float(np.median(np.sqrt(areas[rows] / texels.clip(min=0.5))))
-        return Samples(points, normals[rows] / (2 * areas[rows, None]), detail)
+        return Samples(points, unit(area_vectors(corners[rows])), detail)
 
     def render(self, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
         drawn, own = rasterize(self._points, self._faces, camera), self._appearance
