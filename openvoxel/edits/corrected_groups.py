@@ -51,7 +51,7 @@ class CorrectedGroups(Hierarchy):
 
     def subjects_for(self, kind: Kind) -> list[int]:
         """The ids that a correction of this kind may name."""
-        return [*self.ids, *(self.merged - self.removed if kind == "split" else ())]
+        return [*self.ids, *(filter(self._has_voxels, self.merged - self.removed) if kind == "split" else ())]
 
     def can_take(self, id_: int, rows: np.ndarray) -> np.ndarray:
         """Those of the rows that are neither removed nor a part of this id yet."""
@@ -76,8 +76,8 @@ class CorrectedGroups(Hierarchy):
         return [id_, *(member for held in self._held.get(id_, ()) for member in self.under(held))]
 
     def pieces(self, id_: int) -> list[int]:
-        """The ids that were merged into this one."""
-        return [held for held in self._held.get(id_, ()) if held in self.merged]
+        """The ids that were merged into this one, and were not cut out of it since."""
+        return [held for held in self._held.get(id_, ()) if held in self.merged and self._has_voxels(held)]
 
     def sources(self, id_: int) -> list[int]:
         """The found ids that now go by this one."""
@@ -85,9 +85,7 @@ class CorrectedGroups(Hierarchy):
 
     @cached_property
     def ids(self) -> list[int]:
-        counts = np.bincount(self.found.finest_ids, minlength=self.found.last_id + 1)
-        # An object can lose its last voxel with its parts.
-        kept = [id_ for id_ in self.found.ids if self._shown[id_] == id_ and counts[self.under(id_)].any()]
+        kept = [id_ for id_ in self.found.ids if self._shown[id_] == id_ and self._has_voxels(id_)]
         return sorted(kept, key=self.holders.__contains__)
 
     @cached_property
@@ -116,6 +114,14 @@ class CorrectedGroups(Hierarchy):
 
         tops = {id_: outermost(id_) for id_ in self.removed}
         return [frozenset(id_ for id_ in tops if tops[id_] == top) for top in sorted({*tops.values()})]
+
+    def _has_voxels(self, id_: int) -> bool:
+        """An object can lose its last voxel with its parts, or to a piece."""
+        return bool(self._counts[self.under(id_)].any())
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.bincount(self.found.finest_ids, minlength=self.found.last_id + 1)
 
     @cached_property
     def _held(self) -> dict[int, list[int]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from openvoxel.edits.corrections import Correction, Corrections, MapChange, Subject, map_inputs
 from openvoxel.scenemap.entries import MIN_ANCHOR_CONFIDENCE, SceneMap, SceneObject, placement, whole_rows
+from openvoxel.scenemap.rooms import with_named_rooms
 from openvoxel.store.folder import SceneFolder
 
 
@@ -41,7 +42,7 @@ def change_keys(folder: SceneFolder, corrections: Sequence[Correction]) -> list[
 
 
 def with_captions(measured: SceneMap, found: SceneMap, names: Mapping[int, str]) -> SceneMap:
-    """The map ``measured`` with the user's names, and with placements that follow its relations."""
+    """The map ``measured`` with the user's names, and with the placements and rooms' names that follow."""
     before, now = _anchor_names(found, {}), _anchor_names(measured, names)
     from_graph = {
         e.id for e in found.objects if e.placement and e.placement == placement(e.relations, before)
@@ -61,7 +62,7 @@ def with_captions(measured: SceneMap, found: SceneMap, names: Mapping[int, str])
         words |= {"caption": f"{bare}, {added}" if added else bare, "placement": added or place}
         return entry.model_copy(update=words)
 
-    return measured.model_copy(update={"objects": [*map(finished, measured.objects)]})
+    return with_named_rooms(measured.model_copy(update={"objects": [*map(finished, measured.objects)]}))
 
 
 def _anchor_names(scene_map: SceneMap, names: Mapping[int, str]) -> dict[int, str]:

@@ -7,8 +7,7 @@ import math
 from collections.abc import Container, Sequence
 from typing import Literal
 
-import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from openvoxel.errors import QueryError, SceneError, first_fault
 from openvoxel.geometry.box import Point
@@ -18,6 +17,7 @@ from openvoxel.scenemap.groups import MAX_IDS
 from openvoxel.settings import MAX_VOXELS
 from openvoxel.store.folder import CORRECTIONS, SCENE_MAP, SceneFolder, SceneWriter, fingerprint
 from openvoxel.store.migrations import StoredSceneMap
+from openvoxel.store.scene_map import read_scene_map
 
 Kind = Literal["rename", "merge", "split", "remove", "scale", "cut", "add"]
 Side = Literal["length", "width", "height"]
@@ -117,12 +117,14 @@ class Correction(BaseModel):
         if scale := self.scale:
             known = f"the {scale.side} of the {self.subjects[0].category} is {scale.metres:g} m"
             return f"scale to {scale.metres_per_unit:.4g} metres per unit: {known}"
-        subjects = ", ".join(f"{subject.id} ({subject.category})" for subject in self.subjects)
-        if piece := self.piece:
-            verb = f"add {piece.voxels:,} voxels to" if self.kind == "add" else "cut out"
-            return f"{verb} {subjects} in {piece.view}"
+        first, *others = named = [f"{subject.id} ({subject.category})" for subject in self.subjects]
+        if self.piece:
+            action = f"add a piece to {first}" if self.kind == "add" else f"cut out {first}"
+            return f"{action} in {self.piece.view}"
+        if self.kind == "merge" and others:
+            return f"merge {', '.join(others)} into {first}"
         verb = "split off" if self.kind == "split" else self.kind
-        return f"{verb} {subjects}" + (f" to {self.name!r}" if self.name else "")
+        return f"{verb} {', '.join(named)}" + (f" to {self.name!r}" if self.name else "")
 
 
 class MapChange(BaseModel):
@@ -178,24 +180,8 @@ class Corrections(BaseModel):
         """The floor's frame, and the rooms in it, are the one part of a map that is in metres."""
         if scene_map.floor_from_world is None:
             return scene_map
-        floor = np.array(scene_map.floor_from_world)
-        now, wanted = np.linalg.norm(floor[2, :3]), self.metres_per_unit(folder) or 1
-        if not now or math.isclose(now, wanted):
-            return scene_map
-        floor[:3] *= (factor := float(wanted / now))
-        storeys = [s.model_copy(update={"floor_height": factor * s.floor_height}) for s in scene_map.storeys]
-        rooms = [
-            room.model_copy(
-                update={
-                    "floor_height": factor * room.floor_height,
-                    "area": factor**2 * room.area,
-                    "outline": [(factor * x, factor * y) for x, y in room.outline],
-                }
-            )
-            for room in scene_map.rooms
-        ]
-        scaled = {"floor_from_world": tuple(map(tuple, floor.tolist())), "storeys": storeys, "rooms": rooms}
-        return scene_map.model_copy(update=scaled)
+        now, wanted = math.hypot(*scene_map.floor_from_world[2][:3]), self.metres_per_unit(folder) or 1
+        return scene_map if not now or math.isclose(now, wanted) else scene_map.scaled(wanted / now)
 
     def current_map(self, folder: SceneFolder) -> SceneMap | None:
         """The corrected map as it is stored, or None if it has to be worked out."""
@@ -215,11 +201,6 @@ def groups_fingerprint(folder: SceneFolder) -> str:
 def map_inputs(folder: SceneFolder, steps: Sequence[tuple[object, ...]]) -> str:
     """A fingerprint of what the map depends on after corrections with these ``steps``."""
     return fingerprint(groups_fingerprint(folder), folder.record("caption").files, steps)
-
-
-def read_scene_map(folder: SceneFolder) -> SceneMap:
-    with folder.parsing():
-        return TypeAdapter(StoredSceneMap).validate_json(folder.read("caption", SCENE_MAP))
 
 
 def check_ids(ids: Sequence[int], known: Container[int]) -> None:

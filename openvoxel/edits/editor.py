@@ -6,7 +6,7 @@ when it is used.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -24,7 +24,6 @@ from openvoxel.edits.corrections import (
     check_ids,
     correction_files,
     read_corrections,
-    read_scene_map,
 )
 from openvoxel.edits.subjects import stored_subject, subjects_file
 from openvoxel.errors import QueryError
@@ -33,6 +32,7 @@ from openvoxel.scenemap.entries import SceneMap, SceneObject
 from openvoxel.scenemap.groups import MAX_IDS
 from openvoxel.store.folder import SceneFolder, SceneWriter
 from openvoxel.store.manifest import is_a_scale
+from openvoxel.store.scene_map import read_scene_map
 from openvoxel.text import checked_name
 
 if TYPE_CHECKING:
@@ -110,10 +110,19 @@ class Editor:
         scale = Scale(side=side, metres=metres, metres_per_unit=metres / measured, replaces=given)
         return self._add("scale", self._checked([id_]), scale=scale)
 
-    def cut(self, rows: np.ndarray, view: str, look: Look, name: str | None = None) -> Correction:
+    def cut(self, rows: np.ndarray, view: str, look_at: Callable[[], Look], name: str | None) -> Correction:
         """Makes a new object of the voxels in ``rows``, which the user pointed at in this view."""
         if (id_ := self.state.last_id + 1) > MAX_IDS:
             raise QueryError(f"the scene has used all of its {MAX_IDS:,} ids.", "Add the piece to an object.")
+        owners = self.state.groups.voxel_ids
+        if (main := int(np.bincount(owners[rows]).argmax())) and (owners[rows] == main).sum() == (
+            owners == main
+        ).sum():
+            raise QueryError(
+                f"that would leave nothing of {main} ({self._category(main)}).",
+                "Click off what is to stay with it; or rename it, merge it or add a piece to it.",
+            )
+        look = look_at()
         subject = self.state.remapper.subject_at(rows, id_, name or look.category)
         return self._store_piece(rows, view, kind="cut", subjects=[subject], name=name, look=look)
 
@@ -156,9 +165,11 @@ class Editor:
         check_ids(ids, self._before.scene_map.by_id)
         return list(dict.fromkeys(map(int, ids)))
 
+    def _category(self, id_: int) -> str:
+        return self._saved.names.get(id_) or (self._saved.looks.get(id_) or self._found.by_id[id_]).category
+
     def _subject(self, id_: int) -> Subject:
-        entries = self._found.by_id | self._before.scene_map.by_id
-        category = self._saved.names.get(id_) or (entries.get(id_) or self._saved.looks[id_]).category
+        category = self._category(id_)
         if id_ not in self._before.scene_map.by_id:  # it is merged into another, and is to be split off
             return self.state.remapper.subject(self.state.groups, id_, category)
         if not (subject := self._before.subjects.get(id_) or stored_subject(self.folder, id_)):

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from openvoxel.captioning.entries import SceneMapBuilder
+from openvoxel.captioning.entries import measures
 from openvoxel.edits.corrected_groups import CorrectedGroups
 from openvoxel.edits.corrected_map import MeasuredMap
 from openvoxel.edits.corrections import Corrections, Look, MapChange, cut_thumbnail_name
 from openvoxel.edits.remapping import Remapper
 from openvoxel.models.registry import ModelRegistry
+from openvoxel.relations.graph import scene_graph
+from openvoxel.relations.shapes import Shapes
 from openvoxel.scenemap.embeddings import Embeddings
-from openvoxel.scenemap.entries import Caption, SceneObject
+from openvoxel.scenemap.entries import Caption, Edge, SceneObject
+from openvoxel.scenemap.rooms import RoomLocator
 from openvoxel.store.stored import Stored
-
-MEASURED = ("center", "box", "upright_box", "above_floor", "parent", "children", "relations", "voxels")
 
 
 def map_change(
@@ -28,31 +29,32 @@ def map_change(
     before: CorrectedGroups,
     after: CorrectedGroups,
     looks: Mapping[int, Look],
-    up: np.ndarray,
+    shapes: Shapes,
 ) -> MapChange:
-    """How the map ``measured``, which is of the groups ``before``, changes for the groups ``after``."""
+    """How the map ``measured``, of the groups ``before``, changes for those ``after``, with their shapes."""
     found, earlier, ids = stored.scene_map, measured.scene_map.by_id, after.ids
     originals = {e.id: dict(e) for e in found.objects} | {i: _words(i, look) for i, look in looks.items()}
-    floor = None if found.floor_from_world is None else np.array(found.floor_from_world)
-    built = SceneMapBuilder(stored.model, after, up, floor).scene_map(
-        dict.fromkeys(ids, Caption("")),
-        dict.fromkeys(ids, "thing"),
-        dict.fromkeys(ids, ()),
-        (),
-        add_placement=False,
-    )
-    entries = []
-    for entry in built.objects:
-        own = originals[entry.id]
-        kind = "part" if entry.parent else "thing" if own["kind"] == "part" else own["kind"]
-        partial = any(originals[source]["partial"] for source in after.sources(entry.id))
-        entry = SceneObject(
-            **own | {key: getattr(entry, key) for key in MEASURED} | {"kind": kind, "partial": partial}
-        )
-        if entry != earlier.get(entry.id):
-            entries.append(entry)
-    remapper = Remapper(*stored.world_voxels)
-    subjects = [remapper.subject(after, id_, originals[id_]["category"]) for id_ in _reshaped(before, after)]
+    centers, sizes = stored.world_voxels
+    reshaped, rows, locator = _reshaped(before, after), after.voxel_rows(), RoomLocator.of(found)
+    fields = {id_: dict(earlier.get(id_) or originals[id_]) for id_ in ids}
+    for id_, own in fields.items():
+        # A part has the room of its whole, which it may no longer have.
+        if id_ in reshaped or own["parent"] != after.parent_of.get(id_):
+            own |= measures(id_, shapes, centers[rows[id_]], sizes[rows[id_]], locator)
+        parent, kind = after.parent_of.get(id_), originals[id_]["kind"]
+        own |= {
+            "kind": "part" if parent else "thing" if kind == "part" else kind,
+            "parent": parent,
+            "children": after.children[id_],
+            "partial": any(originals[source]["partial"] for source in after.sources(id_)),
+        }
+    rooms = {id_: own["room"] for id_, own in fields.items() if own["kind"] != "structure"}
+    graph = scene_graph(shapes, after.wholes, rooms=rooms)
+    graph |= {part: [Edge("part of", parent)] for part, parent in after.parent_of.items()}
+    now = [SceneObject(**own | {"relations": graph[id_]}) for id_, own in fields.items()]
+    entries = [entry for entry in now if entry != earlier.get(entry.id)]
+    remapper = Remapper(centers, sizes)
+    subjects = [remapper.subject(after, id_, originals[id_]["category"]) for id_ in reshaped]
     return MapChange(since=measured.steps, ids=ids, entries=entries, subjects=subjects)
 
 

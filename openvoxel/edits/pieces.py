@@ -14,6 +14,9 @@ from openvoxel.settings import MAX_VOXELS
 
 REACH = 2.5  # in the piece's voxels: no voxel that lies farther from it belongs to it
 WHOLE_FROM = 0.85  # the share of an object's area from which a piece takes the rest too
+SLIVER_BELOW = (
+    0.15  # a sliver is less than this share of its object, and of what the piece takes from another
+)
 
 
 def piece_of(rows: np.ndarray, centers: np.ndarray, sizes: np.ndarray, view: str) -> Piece:
@@ -47,12 +50,21 @@ def share_at(piece: Piece, points: np.ndarray) -> float:
     return len(_near(points, own, REACH * piece.voxel_size)) / len(own) if len(points) else 0.0
 
 
-def with_leftovers(rows: np.ndarray, groups: CorrectedGroups, sizes: np.ndarray) -> np.ndarray:
-    """The rows with the rest of each object that they nearly cover, which would stay behind as crumbs."""
-    areas = np.bincount(groups.voxel_ids, sizes**2)
-    covered = np.bincount(groups.voxel_ids[rows], sizes[rows] ** 2, len(areas)) > WHOLE_FROM * areas
-    covered[0] = False
-    return np.union1d(rows, np.flatnonzero(covered[groups.voxel_ids]))
+def along_groups(rows: np.ndarray, groups: CorrectedGroups, sizes: np.ndarray) -> np.ndarray:
+    """The rows with their border moved to that of the groups, where the two nearly agree.
+
+    They take the rest of each object or part that they nearly cover, which would stay behind as crumbs. And
+    they give back the slivers of neighbours, such as the table at the rim of a mug's mask.
+    """
+    areas = sizes**2
+    for ids in (groups.finest_ids, groups.voxel_ids):
+        totals = np.bincount(ids, areas)
+        taken = np.bincount(ids[rows], areas[rows], len(totals))
+        is_whole = taken > WHOLE_FROM * totals
+        is_whole[0] = False
+        rows = np.union1d(rows, np.flatnonzero(is_whole[ids]))
+    is_sliver = (taken < SLIVER_BELOW * np.minimum(totals, taken.max())) & (np.arange(len(totals)) > 0)
+    return rows[~is_sliver[groups.voxel_ids[rows]]]
 
 
 def _places(piece: Piece) -> np.ndarray:

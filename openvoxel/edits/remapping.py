@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from openvoxel.edits.corrected_groups import CorrectedGroups
 from openvoxel.edits.corrections import Correction, Subject
-from openvoxel.edits.pieces import piece_of, rows_of, share_at, with_leftovers
+from openvoxel.edits.pieces import along_groups, piece_of, rows_of, share_at
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.points import nearest
 from openvoxel.relations.shapes import Shape
@@ -27,6 +27,7 @@ class Remapped:
     kept: list[Correction]  # in the new ids
     lost: list[Correction]
     last_id: int = 0  # the highest id that has been given
+    moved: Sequence[int] = ()  # the cut things that an update found in another place
 
 
 class Remapper:
@@ -76,7 +77,7 @@ class Remapper:
             subject = first.model_copy(update={"id": groups.found.last_id + 1})
         elif not (subject := self._found_again(groups, old)[0]).id:
             subject = self._as_one(groups, [first, self.subject_at(rows, 0, first.category)])
-        rows = with_leftovers(rows, groups, self._sizes)
+        rows = along_groups(rows, groups, self._sizes)
         piece = piece_of(rows, self._centers, self._sizes, old.piece.view)
         return old.model_copy(update={"subjects": [subject], "piece": piece}), rows
 

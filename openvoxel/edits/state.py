@@ -219,7 +219,7 @@ class SceneState:
         starts = [row for row, correction in enumerate(saved.corrections) if correction.reshapes]
         if measured.steps < len(starts):
             before = self._groups_after(saved.corrections[: starts[measured.steps]])
-            change = map_change(stored, measured, before, self.groups, saved.looks, self.up)
+            change = map_change(stored, measured, before, self.groups, saved.looks, self.shapes)
             changes = saved.changes | {change_keys(stored.folder, saved.corrections)[-1]: change}
             saved, measured = (
                 saved.model_copy(update={"changes": changes}),
@@ -237,10 +237,8 @@ class SceneState:
 
     def thumbnail(self, id_: int) -> bytes:
         """An entry's picture, as a JPEG."""
-        entry, look = self.entry(id_), self.current.looks.get(id_)
-        return (
-            look.thumbnail if look else self.stored.folder.read("caption", entry.thumbnail.partition("/")[2])
-        )
+        self.check_ids([id_])
+        return look.thumbnail if (look := self.current.looks.get(id_)) else self.stored.thumbnail(id_)
 
     def embeddings(self, models: ModelRegistry) -> tuple[Embeddings, ModelSettings]:
         """The entries' embeddings in the map's order, with the names of the models that made it."""

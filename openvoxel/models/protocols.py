@@ -29,8 +29,8 @@ class SegmentedPhoto(Protocol):
         """The one thing that fills each box. [B, 2, 2] are their first and last pixels."""
         ...
 
-    def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:
-        """One [H, W] mask from points in and off a thing, and [H, W] logits of a guess at it."""
+    def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray | None) -> np.ndarray:
+        """One [H, W] mask from points in and off a thing, and perhaps [H, W] logits of a guess at it."""
         ...
 
 

@@ -123,12 +123,12 @@ class _EncodedPhoto:
         ]
 
     @torch.inference_mode()
-    def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray) -> np.ndarray:
+    def refine(self, inside: np.ndarray, outside: np.ndarray, hint: np.ndarray | None) -> np.ndarray:
         device = self._loader.device
         logits, _ = self._decode_hint(
             input_points=self._in_model_frame(np.concatenate([inside, outside]))[None, None],
             input_labels=torch.tensor([[[1] * len(inside) + [0] * len(outside)]], device=device),
-            input_masks=self._hint_in_model_frame(hint),
+            input_masks=None if hint is None else self._hint_in_model_frame(hint),
             multimask_output=False,
         )
         return self._masks(logits)[0, 0]
