@@ -19,9 +19,11 @@ from timing import machine
 from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.cli.terminal import print_table, showing_progress
 from openvoxel.evaluation.class_scores import Confusion
-from openvoxel.navigation.floor_map import FLOOR_BAND, RESOLUTION, FloorMap
+from openvoxel.navigation.floor_map import FLOOR_BAND
 from openvoxel.navigation.goals import MIN_AREA, STANDOFF, Pose, Robot, find_goals
+from openvoxel.navigation.mapping import MappingOptions
 from openvoxel.pipeline import runner
+from openvoxel.pipeline.navigating import Navigator
 from openvoxel.pipeline.request import Request
 from openvoxel.scene import Scene
 from openvoxel.synthetic.room import Room
@@ -39,7 +41,7 @@ def is_hit(pose: Pose | None, name: str, room: Room, robot: Robot) -> bool:
     place = np.array(pose.position[:2])
     near = min(thing.distance_from(place) for thing in room.things if thing.name == name)
     clear = min(thing.distance_from(place, FLOOR_BAND, robot.height) for thing in room.things)
-    return near <= STANDOFF + RESOLUTION and clear >= robot.radius - RESOLUTION
+    return near <= STANDOFF + MappingOptions.resolution and clear >= robot.radius - MappingOptions.resolution
 
 
 def main() -> None:
@@ -60,7 +62,7 @@ def main() -> None:
             runner.run(Request(folder, ["build"], capture, changes={"build.depth_only": True}), progress)
             scene = Scene(folder, progress=progress)
             utto = scene.labeller(None, None).utto(MemoryCheckpoints())
-            floor_map = FloorMap.of(utto.cloud, 1, robot.height)
+            floor_map = Navigator(scene.labeller(None, 1)).floor_map(robot)
             for row, changes in ROWS.items():
                 labels = utto.label(classes, scene.settings.label.model_copy(update=changes))
                 tables[row].append(Confusion.of(truth, labels.at(points).labels, len(classes)))

@@ -1,10 +1,8 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import trimesh
 import yaml
 from meshes import CRATE, PEBBLE, QUICK, SMALL_CRATE, cloud_of, crate, floor, within, yard
@@ -12,9 +10,14 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from openvoxel.errors import SceneError
-from openvoxel.navigation.floor_map import FloorMap
 from openvoxel.navigation.goals import MIN_AREA, Robot, find_goals
-from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.navigation.mapping import map_floor
+
+
+def floor_map_of(cloud, metres_per_unit=1, robot_height=1.2, guessed=False):
+    model = cloud.rasterizer.model
+    voxels = model.world_centers(), model.world_sizes(), np.broadcast_to(guessed, len(model))
+    return map_floor(*voxels, cloud.up, metres_per_unit, robot_height)
 
 
 def goals_at(mesh, *boxes, robot=Robot(), turn=np.eye(3), scale=1.0, up=(0, 0, 1)):  # noqa: B008
@@ -22,7 +25,7 @@ def goals_at(mesh, *boxes, robot=Robot(), turn=np.eye(3), scale=1.0, up=(0, 0, 1
     cloud = cloud_of(mesh, 0.02 * scale, turn @ up / np.linalg.norm(up))
     points = cloud.rasterizer.model.world_centers()
     own = points[within((points / scale - 50) @ turn, *boxes)]
-    goals = find_goals("crate", own, FloorMap.of(cloud, 1 / scale, robot.height), robot, MIN_AREA)
+    goals = find_goals("crate", own, floor_map_of(cloud, 1 / scale, robot.height), robot, MIN_AREA)
     return [
         goal.pose and ((np.array(goal.pose.position) / scale - 50) @ turn, goal.pose.heading @ turn)
         for goal in goals.goals
@@ -75,7 +78,7 @@ def test_the_floor_goes_up_a_ramp_and_not_up_a_step(run, reached):
     corners = [(x, y, z) for x, z in ((-2, 0), (0, 0), (run, rise), (6.5, rise)) for y in (-1, 1)]
     faces = [face for n in (0, 2, 4) for face in ((n, n + 2, n + 3), (n, n + 3, n + 1))]
     cloud = cloud_of(trimesh.Trimesh(corners, faces) + crate(box))
-    points, floor_map = cloud.rasterizer.model.world_centers(), FloorMap.of(cloud, 1, 1.2)
+    points, floor_map = cloud.rasterizer.model.world_centers(), floor_map_of(cloud)
     goals = find_goals("crate", points[within(points, box)], floor_map, Robot(), MIN_AREA)
     if reached:
         [pose] = goals.poses
@@ -89,16 +92,15 @@ def test_the_floor_goes_up_a_ramp_and_not_up_a_step(run, reached):
 
 def test_floor_that_was_only_guessed_is_not_free():
     cloud = cloud_of(yard(CRATE))
-    model = cloud.rasterizer.model
-    guessed = torch.from_numpy(np.linalg.norm(model.world_centers() - [-1, 0, 0], axis=1) < 0.2)
-    floor_map = FloorMap.of(replace(cloud, rasterizer=Rasterizer(replace(model, guessed=guessed))), 1, 1.2)
+    guessed = np.linalg.norm(cloud.rasterizer.model.world_centers() - [-1, 0, 0], axis=1) < 0.2
+    floor_map = floor_map_of(cloud, guessed=guessed)
     assert floor_map.free[*floor_map.cells(np.array([[-1, 0], [-1, 0.3]]))[1]].tolist() == [False, True]
 
 
 def test_a_wrong_scale_is_named():
     for scale in (0.001, 1000):
         with pytest.raises(SceneError, match="metres_per_unit"):
-            FloorMap.of(cloud_of(yard()), scale, 1.2)
+            floor_map_of(cloud_of(yard()), scale)
 
 
 def test_the_command_and_its_map_as_ros_reads_it(cli):

@@ -115,6 +115,9 @@ def goal(
             "Where the robot is, in the world.", metavar="X,Y,Z", show_default="where the camera went"
         ),
     ] = None,
+    trust_path: Annotated[
+        bool, _for_a_thing("Floor that was not seen counts as free under the camera's path.", "--trust-path")
+    ] = False,
     frame_id: Annotated[
         str | None,
         _for_a_thing("The ROS message's frame.", metavar="NAME", show_default="a bag's own, or map"),
@@ -132,7 +135,7 @@ def goal(
 ) -> None:
     """Find where a robot can stop: to see and reach one thing, or 30 cm from each thing of a class."""
     own: dict[str, Any] = {"camera_height": camera_height, "reach": reach, "frame_id": frame_id}
-    own["start"] = None if start is None else _point_in(start)
+    own |= {"start": None if start is None else _point_in(start), "trust_path": trust_path or None}
     own = {key: value for key, value in own.items() if value is not None}
     if [name, query, id_].count(None) != 2:
         raise SetupError("a goal is for a CLASS, a --query or an --id.", "Give one of them.")

@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 
 from openvoxel.geometry.box import Point, as_point
+from openvoxel.navigation.connectivity import connected_floor
 from openvoxel.navigation.floor_map import FloorMap
 from openvoxel.navigation.goals import Pose, Robot
 from openvoxel.navigation.ros import PoseStamped
-from openvoxel.navigation.sight import Lookout, View, connected_floor
+from openvoxel.navigation.sight import Lookout
 
 FORMAT = "openvoxel-goals"
 Status = Literal["reachable", "out_of_reach", "out_of_sight", "no_match"]
@@ -33,6 +34,7 @@ class ObjectGoal(BaseModel):
     pitch: float | None = Field(None, description="radians that the camera tilts up to the target")
     visible: float | None = Field(None, description="the share of the thing that is seen, 0 to 1")
     gap: float | None = Field(None, description="from the robot's body to the nearest point that is seen")
+    on_unseen_floor: bool = Field(False, description="only a trusted path says that the pose is on floor")
     pose_stamped: PoseStamped | None = None
     map_from_world: list[list[float]] | None = None
     robot: Robot
@@ -73,10 +75,7 @@ def find_object_goal(lookout: Lookout, starts: np.ndarray, from_where: str) -> O
         The goal, without the thing's ids and name, and without the ROS message.
     """
     floor_map, robot = lookout.floor_map, lookout.robot
-    connected, roomy = (
-        connected_floor(floor_map, robot.radius, starts, lookout.options),
-        floor_map.room_for(robot.radius),
-    )
+    connected, roomy = connected_floor(floor_map, robot.radius, starts), floor_map.room_for(robot.radius)
     view = lookout.best_view(roomy & connected)
     status: Status
     if view and view.gap <= robot.reach:
@@ -85,13 +84,11 @@ def find_object_goal(lookout: Lookout, starts: np.ndarray, from_where: str) -> O
         status = "out_of_reach"
         sentence = (
             f"It can be seen but not reached: it is {view.gap:.2f} m from the robot's body, and the reach is "
-            f"{robot.reach:g} m. {_hindrance(lookout, roomy, connected, from_where, view)}"
+            f"{robot.reach:g} m. {_hindrance(lookout, roomy, connected, from_where)}"
         )
     else:
         status = "out_of_sight"
-        sentence = (
-            f"It can be neither seen nor reached. {_hindrance(lookout, roomy, connected, from_where, view)}"
-        )
+        sentence = f"It can be neither seen nor reached. {_hindrance(lookout, roomy, connected, from_where)}"
     goal = ObjectGoal(
         status=status, sentence=sentence, robot=robot, map_from_world=floor_map.map_from_world.tolist()
     )
@@ -105,17 +102,15 @@ def find_object_goal(lookout: Lookout, starts: np.ndarray, from_where: str) -> O
     return goal
 
 
-def _hindrance(
-    lookout: Lookout, roomy: np.ndarray, connected: np.ndarray, from_where: str, view: View | None
-) -> str:
+def _hindrance(lookout: Lookout, roomy: np.ndarray, connected: np.ndarray, from_where: str) -> str:
     """Why the robot does not get to the thing."""
     by_it = roomy & lookout.within_reach
+    if lookout.rise > lookout.robot.reach:
+        return f"It is {lookout.rise:.2f} m higher than the robot."
     if not connected.any():
         return f"On its storey, no free floor with room for the robot was seen {from_where}."
     if not by_it.any():
         return "No free floor with room for the robot was seen near it."
     if (by_it & ~connected).any():
         return f"For a robot of this size, the free floor near it is not connected to that {from_where}."
-    if view and lookout.within_reach[*view.cell]:
-        return "Its height, or what stands before it, keeps the robot off."
-    return "Other things hide it from the free floor near it."
+    return "Other things hide it, or its near side, from the free floor near it."

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from openvoxel.geometry.camera import Camera
-from openvoxel.navigation.floor_map import FloorMap
+from openvoxel.navigation.floor_map import FloorMap, distances_from
 from openvoxel.navigation.goals import Robot
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.shapes import Shape
@@ -35,8 +34,6 @@ class SightOptions:
     max_places: int = 150  # that are tried within reach, and again beyond it
     picture: int = 32  # pixels along the side of a view
     max_half_angle: float = 60.0  # degrees, of a view
-    blind_range: float = 1.5  # a camera does not see the floor at its own feet, so its floor may lie so far
-    start_heights: tuple[float, float] = (-0.3, 2.4)  # over the floor, of a camera or a robot on this storey
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,32 +47,6 @@ class View:
     gap: float  # from the robot's body to the nearest point that is seen
 
 
-def connected_floor(
-    floor_map: FloorMap, radius: float, starts: np.ndarray, options: SightOptions
-) -> np.ndarray:
-    """[H, W] bool: where a robot can drive to from one of the [S, 3] world points ``starts``.
-
-    Each start stands for the nearest place with room for the robot, unless an obstacle lies between them.
-    """
-    ways, (low, high) = floor_map.ways_for(radius), options.start_heights
-    starts = floor_map.on_map(starts)
-    starts = starts[(starts[:, 2] > low) & (starts[:, 2] < high)]
-    if not (ways.any() and len(starts)):
-        return np.zeros(ways.shape, bool)
-    last = np.subtract(ways.shape, 1)
-    cells = floor_map.steps(starts).clip(0, last).astype(int)
-    ends = ndimage.distance_transform_edt(ways == 0, return_distances=False, return_indices=True)[
-        :, *cells.T
-    ].T
-    near = np.linalg.norm(floor_map.middles(ends) - starts[:, :2], axis=1) <= options.blind_range
-    lines = np.rint(np.linspace(cells, ends, 2 * round(options.blind_range / floor_map.resolution))).astype(
-        int
-    )
-    clear = ~floor_map.occupied[lines[..., 0], lines[..., 1]].any(axis=0)
-    logger.info("%d of %d starts on this storey are by free floor.", np.sum(near & clear), len(starts))
-    return np.isin(ways, ways[*ends[near & clear].T])
-
-
 @dataclass(frozen=True, eq=False)
 class Lookout:
     """Tries places around one thing, with a small picture of the voxels from each."""
@@ -85,22 +56,17 @@ class Lookout:
     robot: Robot
     members: np.ndarray  # [N] whether a voxel is of the thing
     shape: Shape  # in the map's frame
-    options: SightOptions
+    options: SightOptions = SightOptions()
 
     def best_view(self, places: np.ndarray) -> View | None:
         """The best view from the [H, W] ``places``: within reach, then clear, then at the standoff."""
-        best, rank, count = None, (False, 0.0), 0
+        best, rank, count, clear = None, (False, 0.0), 0, self.options.clear_share
         for may_reach, cell in self._candidates(places):
             # Beyond the reach, no view can be better than one within it, or than a nearer one that is clear.
-            if rank == (True, self.options.clear_share) or (
-                not may_reach and rank >= (False, self.options.clear_share)
-            ):
+            if rank >= (may_reach, clear):
                 break
             view, count = self._view(cell), count + 1
-            if (
-                view
-                and (own := (view.gap <= self.robot.reach, min(view.share, self.options.clear_share))) > rank
-            ):
+            if view and (own := (view.gap <= self.robot.reach, min(view.share, clear))) > rank:
                 best, rank = view, own
         logger.info("Looked at the thing from %d places.", count)
         return best
@@ -120,22 +86,30 @@ class Lookout:
         steps = floor_map.steps(self.points)
         # A thing beyond the map's edge counts as on it, and then as so much farther.
         cells = steps.clip(0, np.subtract(floor_map.seen.shape, 1))
-        elsewhere = np.ones(floor_map.seen.shape, bool)
-        elsewhere[*cells.astype(int).T] = False
+        covered = np.zeros(floor_map.seen.shape, bool)
+        covered[*cells.astype(int).T] = True
         beyond = np.linalg.norm(steps - cells, axis=1).min()
-        return (ndimage.distance_transform_edt(elsewhere) + beyond - 0.5).clip(min=0) * floor_map.resolution
+        return (distances_from(covered) + beyond - 0.5).clip(min=0) * floor_map.resolution
 
-    @property
+    @cached_property
+    def rise(self) -> float:
+        """How far the thing's lowest point lies over the robot's top, if it does."""
+        lowest = self.points[self.points[:, 2].argmin(), None]
+        return max(0.0, float(self.floor_map.ground.flattened(lowest)[0, 2]) - self.robot.height)
+
+    @cached_property
     def within_reach(self) -> np.ndarray:
-        """[H, W] bool: where the thing is within reach, as far as the view from above tells."""
-        return self.distances <= self.robot.radius + self.robot.reach
+        """[H, W] bool: where the thing is within reach, unless something lies between."""
+        if self.rise > self.robot.reach:
+            return np.zeros(self.distances.shape, bool)
+        return self.distances <= self.robot.radius + np.sqrt(self.robot.reach**2 - self.rise**2)
 
     def _candidates(self, places: np.ndarray) -> Iterator[tuple[bool, np.ndarray]]:
         """Cells in the order of preference, spread evenly, and whether each may be within reach."""
         floor_map, robot, options = self.floor_map, self.robot, self.options
         [(_, _, height)] = floor_map.ground.flattened(self.shape.center[None])
-        rise = max(0, abs(height - robot.eye_height) - np.ptp(self.shape.bounds[:, 2]) / 2)
-        level_enough = min(rise / np.tan(np.radians(options.max_tilt)), robot.radius + robot.reach / 2)
+        off_level = max(0, abs(height - robot.eye_height) - np.ptp(self.shape.bounds[:, 2]) / 2)
+        level_enough = min(off_level / np.tan(np.radians(options.max_tilt)), robot.radius + robot.reach / 2)
         wanted = max(robot.standoff(floor_map.resolution), level_enough)
         near = self.within_reach
         for may_reach, own in ((True, near), (False, ~near & (self.distances <= options.max_distance))):

@@ -10,17 +10,19 @@ import numpy as np
 from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Point, as_point
 from openvoxel.messages import Message
+from openvoxel.navigation.connectivity import with_trusted_path
 from openvoxel.navigation.floor_map import FloorMap, storey_at
 from openvoxel.navigation.goals import Goals, Pose, Robot, find_goals
+from openvoxel.navigation.mapping import map_floor
 from openvoxel.navigation.object_goals import ObjectGoal, find_object_goal
 from openvoxel.navigation.ros import MAP_FRAME, PoseStamped
-from openvoxel.navigation.sight import Lookout, SightOptions
+from openvoxel.navigation.sight import Lookout
 from openvoxel.pipeline.labelling import Labeller
 from openvoxel.relations.shapes import Shape
 from openvoxel.store.folder import fingerprint
 
 # Raise it when a change to the code outdates the floor maps that scenes keep.
-REVISION = 1
+REVISION = 2
 MAX_INSTANCES = 5  # of a query's answer, that are tried
 
 
@@ -28,6 +30,7 @@ MAX_INSTANCES = 5  # of a query's answer, that are tried
 class Navigator:
     labeller: Labeller
     remember: bool = True  # floor maps are written to the scene folder, and not only held
+    trust_path: bool = False  # for a thing, floor that was not seen counts as free under the cameras
 
     def class_goals(self, name: str, robot: Robot, min_area: float, is_present: Callable[[], bool]) -> Goals:
         """The goals of a class, on the lowest storey. ``is_present`` asks the scene's objects for it."""
@@ -63,33 +66,43 @@ class Navigator:
     def floor_map(self, robot: Robot, storey: int = 0) -> FloorMap:
         labeller, name = self.labeller, f"floor-{storey}"
         scale, floor = labeller.scale, self._floor_of(storey)
-        inputs = fingerprint(REVISION, scale, labeller.given_up, floor, labeller.settings.label.max_points)
+        inputs = fingerprint(REVISION, scale, labeller.given_up, floor)
 
         def make() -> dict[str, np.ndarray]:
-            return FloorMap.of(labeller.cloud, scale, robot.height, floor and np.array(floor)).arrays()
+            stored, on_floor = labeller.state.stored, floor and np.array(floor)
+            voxels = *stored.world_voxels, stored.model.was_guessed().cpu().numpy()
+            return map_floor(*voxels, labeller.up, scale, robot.height, on_floor).arrays()
 
         arrays = labeller.store.as_cache(writes=self.remember).kept(name, inputs, make)
-        return FloorMap.from_arrays(arrays, robot.height)
+        with labeller.folder.parsing():
+            return FloorMap.from_arrays(arrays, robot.height)
 
     def _goal_for(self, ids: Sequence[int], robot: Robot, start: Sequence[float] | None) -> ObjectGoal:
         state = self.labeller.state
         entry = state.entry(ids[0])
         storey = int(storey_at(entry.center, state.scene_map))
-        floor_map, members = self.floor_map(robot, storey), state.groups.voxels_of(ids)
+        cameras = np.reshape([camera.position for camera in state.cameras], (-1, 3))
+        measured, members = self.floor_map(robot, storey), state.groups.voxels_of(ids)
+        floor_map = with_trusted_path(measured, robot.radius, cameras) if self.trust_path else measured
         centers, sizes = (values[members] for values in state.stored.world_voxels)
         shape = Shape.of_voxels(floor_map.from_world(centers), sizes * self.labeller.scale)
-        lookout = Lookout(self.labeller.rasterizer, floor_map, robot, members, shape, SightOptions())
+        lookout = Lookout(self.labeller.rasterizer, floor_map, robot, members, shape)
         if start is None:
-            starts, words = [camera.position for camera in state.cameras], "where the camera went"
+            goal = find_object_goal(lookout, cameras, "where the camera went")
         else:
-            starts, words = [np.array(start, float)], "at the start"
-        goal = find_object_goal(lookout, np.reshape(starts, (-1, 3)), words)
+            goal = find_object_goal(lookout, np.array([start], float), "at the start")
+        if self.trust_path and goal.pose:
+            under = measured.covered_by(np.array([[goal.pose.x, goal.pose.y]]))
+            goal.on_unseen_floor = not measured.room_for(robot.radius)[under].all()
+            goal.sentence += " The floor at the pose was not seen: it is under the camera's path." * (
+                goal.on_unseen_floor
+            )
         goal.ids, goal.name, goal.storey = list(ids), entry.category, storey
         return goal
 
     def _pose_stamped(self, pose: Pose, floor_map: FloorMap, frame_id: str | None) -> PoseStamped:
         """In a bag's own world. Any other world may lie on its side, so there it is in the map's frame."""
-        if world_frame := self.labeller.state.frames[0].world_frame:
+        if world_frame := next((frame.world_frame for frame in self.labeller.state.frames), None):
             return PoseStamped.of(
                 frame_id or world_frame, pose.position, pose.heading, as_point(self.labeller.up)
             )
