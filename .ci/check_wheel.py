@@ -15,10 +15,12 @@ for name in instruction_sets():
     assert Path(import_module(f"openvoxel.raster._cpu_{name}").__file__).resolve().is_relative_to(site)
 import_module("openvoxel.evaluation.scoring")
 import_module("openvoxel.viewer.viewer")
+assert (resources.files("openvoxel.viewer") / "static/index.html").is_file()
+import_module("openvoxel.server.tools")
 assert (resources.files("openvoxel.export") / "templates/report.html").is_file()
 import_module("openvoxel.batch.dispatch")
 import_module("openvoxel.semantics.networks.checkpoints")
-assert all(map(built_in_prompt, ("class_templates", "room_classes")))
+assert all(map(built_in_prompt, ("class_templates", "room_classes", "room_kinds")))
 assert all(map(load_profile("large").prompts.text, PromptSettings.model_fields))
 assert load_profile("paper").group.method == "paper"
 assert all(compile_kernels(capability).cubin for capability in (80, 90))

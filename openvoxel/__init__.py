@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -92,7 +91,7 @@ def run(
     """
     from openvoxel.models.chat.servers import Servers
     from openvoxel.pipeline import runner
-    from openvoxel.pipeline.inputs import kept_in_scene
+    from openvoxel.pipeline.inputs import as_capture
     from openvoxel.pipeline.request import Request
 
     request = Request(
@@ -107,11 +106,7 @@ def run(
         drop_corrections=drop_corrections,
         metres_per_unit=metres_per_unit,
     )
-    with (
-        nullcontext(Path(capture))
-        if isinstance(capture, str | PathLike)
-        else kept_in_scene(capture, request.scene)
-    ) as path:
+    with as_capture(capture, request.scene) as path:
         runner.run(replace(request, capture=path), progress or Progress())
     return open(scene, device=device, chat_url=chat_url)
 

@@ -11,6 +11,7 @@ _PYTHON_CALLS = {
     "label": "scene.label",
     "list": "scene.objects",
     "scale": "scene.set_scale",
+    "update": "scene.update",
     "settings": "openvoxel.settings.Settings",
 }
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,16 +24,20 @@ from openvoxel.messages import Message
 from openvoxel.models.chat.servers import Servers
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.models.registry import ModelRegistry
-from openvoxel.navigation.floor_map import FloorMap
-from openvoxel.navigation.goals import MIN_AREA, Goals, Robot, find_goals
+from openvoxel.navigation.goals import MIN_AREA, Goals, Robot
+from openvoxel.navigation.object_goals import ObjectGoal
 from openvoxel.pipeline.labelling import Labeller
+from openvoxel.pipeline.navigating import Navigator
+from openvoxel.pipeline.pointing import Pixels, Pointer
 from openvoxel.pipeline.querying import Finder
+from openvoxel.pipeline.request import Request, World
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Hits, Rasterizer
 from openvoxel.retrieval.answers import Answer, Instance, Rendering
 from openvoxel.retrieval.llm_retriever import checked_image
 from openvoxel.retrieval.plan import Plan, checked_plan
 from openvoxel.retrieval.search import Reason, checked_query
+from openvoxel.scenemap.changes import Changes
 from openvoxel.scenemap.entries import SceneMap, SceneObject
 from openvoxel.semantics.classes import checked_classes
 from openvoxel.semantics.labels import Labels
@@ -93,6 +98,7 @@ class Scene:
         self._folder, self._stored = folder, Stored(folder, device)
         self._stamp, self._state = stamp, SceneState(self._stored, corrections)
         self._last_finder: Finder | None = None
+        self._pointer = Pointer(self.settings, self._models, self._progress)
         unvouched = unvouched_models(folder, self._changes.values())
         if self._owns_models:
             self._models.loader = Loader(device, self._progress, path, unvouched)
@@ -103,8 +109,50 @@ class Scene:
         return self._folder.is_outdated()
 
     def reload(self) -> None:
-        """Opens what the folder holds now. The ids may then be other ones."""
+        """Opens what the folder holds now. After a run, the ids may be other ones."""
         self._open(self.path, self._stored.device)
+
+    def update(
+        self,
+        capture: str | PathLike[str] | Iterable[tuple[np.ndarray | None, np.ndarray | None, Camera]],
+        *,
+        world: World = "auto",
+        settings: Mapping[str, Any] | None = None,
+        dam_url: str | None = None,
+    ) -> Changes:
+        """Adds later frames, and segments and captions what they newly show. Things keep their ids.
+
+        Args:
+            capture: RGB-D frames, as a folder or a file or as ``(colour, depth, camera)``. See
+                :func:`openvoxel.run`.
+            world: "same" takes their poses as given, "own" registers them to the scene, and "auto" tells
+                which they need.
+            settings: changes to how this capture is read, by dotted name. They are not stored.
+            dam_url: Describe Anything's server.
+
+        Returns:
+            What was added, has moved, has grown and is gone.
+
+        Raises:
+            OpenVoxelError: for bad input or set-up. The scene is then as it was.
+
+        Example:
+            >>> [change.category for change in scene.update("next_day").gone]
+        """
+        # Imported here so that a query does not wait for the stages.
+        from openvoxel.pipeline.inputs import as_capture
+        from openvoxel.pipeline.updating import update
+
+        with as_capture(capture, self.path) as path:
+            request = Request(
+                self.path,
+                capture=path,
+                changes=settings or {},
+                servers=replace(self._servers, dam_url=dam_url),
+            )
+            changes = update(request, world, self._stored.device, self._progress, self._models)
+        self.reload()
+        return changes
 
     @property
     def path(self) -> Path:
@@ -130,7 +178,7 @@ class Scene:
             corrections = read_corrections(self._folder)
             # After the reading, since a run replaces the manifest before the corrections.
             if not self.outdated:
-                self._state = SceneState(self._stored, corrections)
+                self._state = self._state.under(corrections)
             self._stamp = stamp
         return self._state
 
@@ -165,6 +213,9 @@ class Scene:
 
     def photo(self, view: str) -> np.ndarray:
         """A view's photo as [H, W, 3] uint8 RGB, read from the capture."""
+        return self._frame_with_photo(view).photo()
+
+    def _frame_with_photo(self, view: str) -> Frame:
         if not self.has_colour:
             raise SceneError(f"{self.path} was built from depth alone, and has no photos.")
         found = find_frame(self._views, view)
@@ -181,7 +232,7 @@ class Scene:
             raise CaptureError(
                 f"{source.path} has changed size since the build.", Message("Use {command:run} again.")
             )
-        return found.photo()
+        return found
 
     def holds_photo(self, path: Path) -> bool:
         photos = {view.photo_source.path for view in self._views if view.photo_source}
@@ -202,7 +253,7 @@ class Scene:
     def query(
         self,
         text: str | None = None,
-        view: str | Camera | None = None,
+        view: str | Camera | Hits | None = None,
         *,
         plan: Plan | Mapping[str, Any] | str | None = None,
         image: np.ndarray | None = None,
@@ -212,7 +263,7 @@ class Scene:
 
         Args:
             text: such as "the kettle beside the sink", or "how many windows are there?".
-            view: a view's name or a camera. It gives the answer a mask, and "left" a meaning.
+            view: a view's name, a camera, or what its rays meet. It gives a mask, and "left" a meaning.
             plan: takes the place of the text: a Plan, its JSON, or what that parses to.
             image: [H, W, 3] uint8 RGB, which a chat model is shown with the text.
             every: ask for each instance, and not only the best.
@@ -227,8 +278,8 @@ class Scene:
             raise QueryError("a query is a text or a plan.", "Give one of them.")
         asked = checked_query(text or "") if plan is None else checked_plan(plan)
         self._folder.record("caption")
-        camera = None if view is None else self.camera(view)
-        hits = None if camera is None else self._rasterizer.trace(camera)
+        hits = view if view is None or isinstance(view, Hits) else self._rasterizer.trace(self.camera(view))
+        camera = hits.camera if hits else None
         found = self._finder.find(asked, hits, self._picture_for_chat(camera, image), every)
         ids = [id_ for match in found.matches for id_ in match.ids]
         mask = (
@@ -246,6 +297,7 @@ class Scene:
             found.matches + found.runners_up,
             found.value,
             found.sentence,
+            found.rooms,
         )
 
     def mask(self, ids: Sequence[int], view: str | Camera, *, isolated: bool = False) -> np.ndarray:
@@ -261,6 +313,11 @@ class Scene:
     def corrections(self) -> list[Correction]:
         """The user's corrections, oldest first."""
         return list(self.state.corrections)
+
+    @property
+    def undone(self) -> list[Correction]:
+        """The undone corrections. The last is the one that :meth:`redo` makes again."""
+        return list(self.state.undone)
 
     def rename(self, id_: int, name: str) -> Correction:
         """Gives an entry a name, which replaces its caption and by which a query finds it."""
@@ -281,6 +338,33 @@ class Scene:
         """Takes these entries out of answers, renderings and exports."""
         with self._editing() as editor:
             return editor.remove(ids)
+
+    def point(self, view: str, on: Pixels, off: Pixels = ()) -> np.ndarray:
+        """What SAM 2 outlines for clicks on a photo: a preview of :meth:`cut` and :meth:`add_piece`.
+
+        Args:
+            view: the photo's name.
+            on: pixels on the thing, each as (x, y) from the top left corner of the photo at its full size.
+            off: pixels that are not on it.
+
+        Returns:
+            [H, W] bool on the photo's pixels.
+        """
+        return self._pointer.mask(self._frame_with_photo(view), on, off)
+
+    def cut(self, view: str, on: Pixels, off: Pixels = (), name: str | None = None) -> Correction:
+        """Makes a new object of what :meth:`point` outlines, with its other sides from further photos.
+
+        Example:
+            >>> scene.object(scene.cut(scene.views[0], [(320, 240)], name="sponge").ids[0]).box
+        """
+        with self._editing() as editor:
+            return self._pointer.cut(editor, self._frame_with_photo(view), on, off, name)
+
+    def add_piece(self, id_: int, view: str, on: Pixels, off: Pixels = ()) -> Correction:
+        """Gives an object or a part what :meth:`point` outlines."""
+        with self._editing() as editor:
+            return self._pointer.add_piece(editor, id_, self._frame_with_photo(view), on, off)
 
     def set_scale(self, id_: int, side: Side, metres: float) -> Correction:
         """Takes the scene's scale from the known "length", "width" or "height" of one thing."""
@@ -330,6 +414,7 @@ class Scene:
         robot_height: float = Robot.height,
         min_area: float = MIN_AREA,
         metres_per_unit: float | None = None,
+        remember: bool = True,
     ) -> Goals:
         """Finds where a robot can stop at the things of a class.
 
@@ -339,16 +424,54 @@ class Scene:
             robot_height: in metres. What hangs higher is no obstacle.
             min_area: in square metres from above. A smaller patch of the class is no goal.
             metres_per_unit: takes the place of the scene's own scale.
+            remember: keep the floor map in the scene folder. Otherwise only this Scene keeps it.
         """
         name, robot = checked_name(name), Robot(robot_radius, robot_height)
-        labeller = self.labeller(None, metres_per_unit)
-        scale = labeller.scale
-        floor_map = FloorMap.of(labeller.cloud, scale, robot.height)
-        points = labeller.points_of(name)
-        # Among a few classes, some object always wins. Against the whole vocabulary, none need.
-        if labeller.backbone == "groups" and not self.query(plan=Plan(name)).ids:
-            points = points[:0]
-        return find_goals(name, points, floor_map, robot, min_area)
+        navigator = Navigator(self.labeller(None, metres_per_unit), remember)
+        return navigator.class_goals(name, robot, min_area, lambda: bool(self.query(plan=Plan(name)).ids))
+
+    def goal(
+        self,
+        query: str | None = None,
+        *,
+        id_: int | None = None,
+        robot_radius: float = Robot.radius,
+        robot_height: float = Robot.height,
+        camera_height: float | None = None,
+        reach: float = Robot.reach,
+        start: Sequence[float] | None = None,
+        trust_path: bool = False,
+        frame_id: str | None = None,
+        metres_per_unit: float | None = None,
+        remember: bool = True,
+    ) -> ObjectGoal:
+        """Finds where a robot can stop to see and reach one thing, on floor that it can drive to.
+
+        Args:
+            query: describes the thing, as for :meth:`query`.
+            id_: of an object or a part, in place of the query.
+            robot_radius: in metres, as the next three are.
+            robot_height: what hangs higher is no obstacle.
+            camera_height: of the robot's camera. By default it is at the robot's top.
+            reach: how far from the robot's body a thing counts as reached.
+            start: where the robot is, in the world. By default, anywhere that the capture's camera went.
+            trust_path: unseen floor under the capture's cameras counts as free, as if a robot had borne them.
+            frame_id: names the frame of the ROS message. By default it is a bag's own, or else "map".
+            metres_per_unit: takes the place of the scene's own scale.
+            remember: keep the floor map in the scene folder. Otherwise only this Scene keeps it.
+
+        Returns:
+            The goal, whose ``status`` is "reachable" if all is well, and whose ``sentence`` says why if not.
+
+        Example:
+            >>> scene.goal("the kettle").pose_stamped.model_dump()
+        """
+        if (query is None) == (id_ is None):
+            raise QueryError("a goal is for a query or for an id.", "Give one of them.")
+        robot = Robot(robot_radius, robot_height, camera_height, reach)
+        navigator = Navigator(self.labeller(None, metres_per_unit), remember, trust_path)
+        things = [[id_]] if id_ is not None else [found.ids for found in self.query(query).instances]
+        return navigator.object_goal(things, robot, start, frame_id)
 
     def labeller(self, checkpoint: str | PathLike[str] | None, metres_per_unit: float | None) -> Labeller:
         weights = None if checkpoint is None else Path(checkpoint)
@@ -389,7 +512,9 @@ class Scene:
             [piece.center for piece in pieces], axis=0, weights=[piece.voxels for piece in pieces]
         )
         box = Box.around([piece.box for piece in pieces])
-        return Instance(match.ids, pieces[0].caption, match.looks, as_point(center), box, match.belief)
+        room = self.scene_map.room_of(pieces[0])
+        name = room.name if room else None
+        return Instance(match.ids, pieces[0].caption, match.looks, as_point(center), box, match.belief, name)
 
     @property
     def _views(self) -> list[Frame]:
@@ -410,7 +535,4 @@ class Scene:
         self._folder.record("caption")
         with self._folder.writing() as folder:
             yield Editor(folder, self.state)
-            self._stamp, self._state = (
-                corrections_stamp(folder),
-                SceneState(self._stored, read_corrections(folder)),
-            )
+            self._stamp, self._state = corrections_stamp(folder), self._state.under(read_corrections(folder))

@@ -47,6 +47,8 @@ class TrueMasks:
         return [proposal for [proposal] in self.propose(boxes.sum(axis=1) // 2)]
 
     def refine(self, inside, outside, hint):
+        if hint is None:
+            return np.isin(self.ids, [self.ids[round(y), round(x)] for x, y in inside])
         assert all(hint[y, x] == 20 for x, y in inside) and all(hint[y, x] == -20 for x, y in outside)
         return self.wholes == np.bincount(self.wholes[hint > 0]).argmax()
 

@@ -9,7 +9,7 @@ from openvoxel.capture.layouts import kept
 from openvoxel.capture.reader import read_capture
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.pipeline import runner
-from openvoxel.pipeline.inputs import kept_in_scene
+from openvoxel.pipeline.inputs import as_capture
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
 from openvoxel.settings import Settings
@@ -20,7 +20,7 @@ def arrays(views):
 
 
 def build(frames, scene, **request):
-    with kept_in_scene(frames, scene) as capture:
+    with as_capture(frames, scene) as capture:
         runner.run(runner.Request(scene, ["build"], capture, **request), Progress())
     return Scene(scene)
 

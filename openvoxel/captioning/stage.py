@@ -14,6 +14,7 @@ from openvoxel.captioning.colours import colour_name
 from openvoxel.captioning.entries import SceneMapBuilder, thumbnail_name
 from openvoxel.captioning.naming import name_groups
 from openvoxel.captioning.questions import QuestionCaptioner, with_replies, with_unlisted_names
+from openvoxel.capture.images import encode_image
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.models.protocols import TextEmbedder
 from openvoxel.progress import Progress
@@ -21,7 +22,7 @@ from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import floor_from_world
 from openvoxel.scenemap.classifier import NounClassifier, noun_prompt
 from openvoxel.scenemap.embeddings import Embeddings
-from openvoxel.scenemap.entries import Caption, Kind, SceneMap
+from openvoxel.scenemap.entries import Caption, Kind, SceneMap, SceneObject
 from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.observations import Observation, Observations
 from openvoxel.scenemap.vocabulary import STRUCTURE, UNDERFOOT
@@ -46,6 +47,26 @@ class CaptionModels:
     text_embedder: TextEmbedder
 
 
+@dataclass(frozen=True, eq=False)
+class EarlierCaptions:
+    """The scene map before an update."""
+
+    scene_map: SceneMap
+    embeddings: Embeddings
+    thumbnail: Callable[[int], bytes]
+    weights: Mapping[int, float]  # of an id that is captioned again: its earlier embedding against the new
+
+
+@dataclass(frozen=True, eq=False)
+class _Captioned:
+    """What is known of one id apart from its geometry."""
+
+    caption: Caption
+    views: list[str]
+    thumbnail: bytes
+    text: np.ndarray  # [3, E]
+
+
 def caption(
     rasterizer: Rasterizer,
     groups: Groups,
@@ -56,7 +77,8 @@ def caption(
     metres_per_unit: float | None,
     progress: Progress,
     checkpoints: Checkpoints,
-) -> tuple[SceneMap, Embeddings, dict[str, np.ndarray]]:
+    earlier: EarlierCaptions | None = None,
+) -> tuple[SceneMap, Embeddings, dict[str, bytes]]:
     """Runs the captioning stage, which builds the scene map of OpenVoxel (https://arxiv.org/abs/2601.09575).
 
     Args:
@@ -64,58 +86,119 @@ def caption(
         observations: each id's best views and masks, which ``photos`` turns into crops.
         metres_per_unit: the scene's scale, if it is known.
         checkpoints: keeps a chat model's replies, so that an interrupted run goes on.
+        earlier: gives the captions of the ids that have no observations, and the floor's frame.
 
     Returns:
         The scene map, its embeddings, and the thumbnails under the file names that the map gives them.
     """
     best = {
-        id_: observations[id_][: min(settings.views, PART_VIEWS) if id_ > groups.count else settings.views]
+        id_: observations[id_][
+            : min(settings.views, PART_VIEWS) if id_ in groups.parent_of else settings.views
+        ]
         for id_ in groups.ids
+        if id_ in observations
     }
-    image = models.crop_embedder().mean_embeddings([*best.values()], "Looking at objects and parts")
-    captions, thumbnails = name_groups(groups, image, models.classifier), {}
-    for batch in progress.batches("Cutting out thumbnails", groups.ids, CUT_AT_ONCE):
-        for id_, crop in zip(batch, photos.crops([best[id_][0] for id_ in batch]), strict=True):
-            colours, category = colour_name(crop), captions[id_].category
-            captions[id_] = replace(captions[id_], appearance=colours, description=f"{colours} {category}")
-            small = ImageOps.contain(Image.fromarray(crop.picture), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-            thumbnails[thumbnail_name(id_)] = np.array(small)
+    image = _image_embeddings(groups, best, models, earlier)
+    captions, thumbnails = _named(groups, image, best, photos, models.classifier, progress)
 
     by_questions = settings.method == "questions"
-    ids = [id_ for id_ in (groups.wholes if by_questions else groups.ids) if id_ not in groups.structure]
+    described = groups.wholes if by_questions else groups.ids
+    ids = [id_ for id_ in described if id_ in best and id_ not in groups.structure]
     shown: Observations = {id_: observations[id_][: settings.frames] for id_ in ids}
     if settings.masks == "rendered" and not by_questions:
         shown = _rendered(shown, rasterizer, groups, photos)
-    written = _captioned(models.captioner(), shown, captions, photos, progress, checkpoints)
-    finish = with_unlisted_names if by_questions else _with_confidences
     if ids:
-        finished = finish(written, image[np.array(ids) - 1], models.classifier, models.noun_embedder())
-        captions.update(zip(ids, finished, strict=True))
+        written = _captioned(models.captioner(), shown, captions, photos, progress, checkpoints)
+        finish = with_unlisted_names if by_questions else _with_confidences
+        rows = [groups.rows[id_] for id_ in ids]
+        captions.update(
+            zip(ids, finish(written, image[rows], models.classifier, models.noun_embedder()), strict=True)
+        )
+    logger.info("Named %d objects and parts, and captioned %d of them.", len(captions), len(ids))
 
     # Without the graph's placement, which would make a thing answer to the name of its support.
     texts = [text for own in captions.values() for text in (own.description, own.category, str(own))]
-    vectors = models.text_embedder.embed_texts(texts)
+    vectors = np.split(models.text_embedder.embed_texts(texts), len(captions)) if captions else []
+    known = _kept(earlier, canonical=by_questions or settings.canonical) if earlier else {}
+    for (id_, own), text in zip(captions.items(), vectors, strict=True):
+        known[id_] = _Captioned(own, [seen.view for seen in best[id_]], thumbnails[id_], text)
+    known = {id_: known[id_] for id_ in groups.ids}
+
+    captions = {id_: own.caption for id_, own in known.items()}
     structure = _structure(groups, captions, models.classifier)
-    underfoot = [id_ for id_, name in structure.items() if name in UNDERFOOT]
-    floor = floor_from_world(rasterizer.model, groups.voxels_of(underfoot[:1]), photos.up, metres_per_unit)
-    logger.info(
-        "Named %d objects and parts, and captioned %d of them. The map has %s floor.",
-        len(captions),
-        len(ids),
-        "no" if floor is None else "a",
-    )
+    if earlier and earlier.scene_map.floor_from_world:
+        floor: np.ndarray | None = np.array(earlier.scene_map.floor_from_world)
+    else:
+        underfoot = groups.voxels_of([id_ for id_, name in structure.items() if name in UNDERFOOT][:1])
+        floor = floor_from_world(rasterizer.model, underfoot, photos.up, metres_per_unit)
+    logger.info("The map has %s floor.", "no" if floor is None else "a")
     kinds: dict[int, Kind] = {
-        id_: "part" if id_ > groups.count else "structure" if id_ in structure else "thing"
+        id_: "part" if id_ in groups.parent_of else "structure" if id_ in structure else "thing"
         for id_ in groups.ids
     }
-    scene_map = SceneMapBuilder(rasterizer.model, groups, photos.up, floor).scene_map(
+    builder = SceneMapBuilder(
+        rasterizer.model, groups, photos.up, floor, earlier.scene_map.rooms if earlier else ()
+    )
+    seen_from = sorted({seen.view for own in observations.values() for seen in own})
+    builder.find_rooms(
+        [id_ for id_, name in structure.items() if name == "wall"],
+        np.array([photos.camera(name).position for name in seen_from]).reshape(-1, 3),
+        metres_per_unit,
+    )
+    scene_map = builder.scene_map(
         captions,
         kinds,
-        {id_: [seen.view for seen in own] for id_, own in best.items()},
+        {id_: own.views for id_, own in known.items()},
         groups.partial,
         add_placement=by_questions or (settings.canonical and settings.placement == "graph"),
     )
-    return scene_map, Embeddings(image, vectors.reshape(len(captions), -1, vectors.shape[1])), thumbnails
+    embeddings = Embeddings(image, np.stack([own.text for own in known.values()]))
+    return scene_map, embeddings, {thumbnail_name(id_): own.thumbnail for id_, own in known.items()}
+
+
+def _image_embeddings(
+    groups: Groups, best: Observations, models: CaptionModels, earlier: EarlierCaptions | None
+) -> np.ndarray:
+    """[O, D] of each id: from its crops, as it was, or a weighted mean of both."""
+    vectors: dict[int, np.ndarray] = {}
+    if best:
+        seen = models.crop_embedder().mean_embeddings([*best.values()], "Looking at objects and parts")
+        vectors.update(zip(best, seen, strict=True))
+    if earlier:
+        before = dict(zip(earlier.scene_map.by_id, earlier.embeddings.image, strict=True))
+        means = {id_: vectors[id_] + weight * before[id_] for id_, weight in earlier.weights.items()}
+        vectors = before | vectors | {id_: mean / np.linalg.norm(mean) for id_, mean in means.items()}
+    return np.stack([vectors[id_] for id_ in groups.ids])
+
+
+def _named(
+    groups: Groups,
+    image: np.ndarray,
+    best: Observations,
+    photos: Photos,
+    classifier: NounClassifier,
+    progress: Progress,
+) -> tuple[dict[int, Caption], dict[int, bytes]]:
+    """For each observed id, a caption with its category and its colours, and its thumbnail."""
+    names, captions, thumbnails = name_groups(groups, image, classifier), {}, {}
+    for batch in progress.batches("Cutting out thumbnails", [*best], CUT_AT_ONCE):
+        for id_, crop in zip(batch, photos.crops([best[id_][0] for id_ in batch]), strict=True):
+            colours, name = colour_name(crop), names[id_]
+            captions[id_] = replace(name, appearance=colours, description=f"{colours} {name.category}")
+            small = ImageOps.contain(Image.fromarray(crop.picture), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+            thumbnails[id_] = encode_image(np.array(small), "JPEG")
+    return captions, thumbnails
+
+
+def _kept(earlier: EarlierCaptions, *, canonical: bool) -> dict[int, _Captioned]:
+    def words(own: SceneObject) -> Caption:
+        fields = own.category, own.appearance, own.function, own.placement, own.description
+        return Caption(*fields, own.confidence, canonical or own.caption != own.description)
+
+    return {
+        own.id: _Captioned(words(own), own.views, earlier.thumbnail(own.id), text)
+        for own, text in zip(earlier.scene_map.objects, earlier.embeddings.text, strict=True)
+    }
 
 
 def _captioned(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable
 from functools import partial
-from importlib import metadata, util
+from importlib import util
 
 import typer
 
@@ -14,11 +14,13 @@ from openvoxel.cli.terminal import print_table
 from openvoxel.cli.wording import COMMAND_LINE
 from openvoxel.errors import OpenVoxelError
 
-PACKAGES = ("openvoxel", "torch", "transformers", "viser")
+PACKAGES = ("openvoxel", "torch", "transformers", "fastapi")
 
 
 def doctor(profile: Profile = None, device: Device = "auto") -> None:
     """Try the back ends, and show which models are here and how to get the others. Uses no network."""
+    from importlib import metadata
+
     import torch
 
     from openvoxel.capture.sfm.process import pycolmap_state

@@ -24,6 +24,8 @@ from openvoxel.cli import (
     exporting,
     labelling,
     making,
+    serving,
+    updating,
     viewing,
 )
 from openvoxel.cli.options import BAD_INPUT
@@ -41,13 +43,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, making.run, making.build, making.group, making.caption, asking.query):
+for command in (
+    demo.demo,
+    making.run,
+    making.build,
+    making.group,
+    making.caption,
+    updating.update,
+    asking.query,
+):
     app.command()(command)
 app.command("list")(asking.list_objects)
 app.command("label")(labelling.label)
 app.command("goal")(labelling.goal)
 app.command("eval")(evaluating.evaluate)
 app.command("view")(viewing.view)
+app.command("serve")(serving.serve)
 app.add_typer(editing.app, name="edit")
 app.command("export")(exporting.export)
 app.command("batch")(batch.batch)
@@ -85,7 +96,7 @@ def main() -> None:
 def start() -> None:
     """:func:`main` with a process to itself."""
     # Importing torch makes a million objects, which the collector would walk many times, and again at exit.
-    if sys.argv[1:2] == ["query"]:
+    if sys.argv[1:2] in (["query"], ["edit"]):
         gc.disable()
     # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -10,16 +10,15 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TextIO
-
-from rich import progress as bars
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from typing import TYPE_CHECKING, Any, TextIO
 
 from openvoxel.cli.wording import COMMAND_LINE
 from openvoxel.messages import worded
 from openvoxel.progress import Progress
+
+# rich is imported where it is used, since a quick command would wait for it.
+if TYPE_CHECKING:
+    from rich import progress as bars
 
 SECONDS_BETWEEN_LINES = 15
 PIPE_WIDTH = 10_000
@@ -53,6 +52,10 @@ def outlasting_its_reader(stream: TextIO) -> TextIO:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The last column wraps on a terminal; in a pipe, a row is always one line."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False)
     for title in header:
         table.add_column(title, no_wrap=title != header[-1])
@@ -80,7 +83,9 @@ class _Bars(Progress):
         self._display.update(self._tasks[task], completed=done, total=total)
 
     def note(self, message: str) -> None:
-        self._display.console.print(Text(printable(worded(message, COMMAND_LINE))))
+        self._display.console.print(
+            printable(worded(message, COMMAND_LINE)), markup=False, emoji=False, highlight=False
+        )
 
 
 class _Lines(Progress):
@@ -110,6 +115,9 @@ def showing_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield _Lines()
         return
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = ("{task.description}", bars.BarColumn(), bars.MofNCompleteColumn())
     time_left = bars.TimeRemainingColumn(elapsed_when_finished=True)
     with bars.Progress(

@@ -23,16 +23,18 @@ from openvoxel.capture.sfm.process import require_pycolmap
 from openvoxel.capture.sharpness import extract_sharp_frames, sharp_photos
 from openvoxel.capture.surfaces import Surface, metres_of_format
 from openvoxel.checkpoints import Checkpoints
+from openvoxel.errors import CaptureError
 from openvoxel.geometry.stored_camera import StoredCamera
+from openvoxel.messages import Message
 from openvoxel.progress import Progress
 from openvoxel.reconstruct.depth_source import has_sensor_depth
 from openvoxel.reconstruct.stage import Reconstruction, build
 from openvoxel.reconstruct.voxelising import voxelised
 from openvoxel.settings import Settings
-from openvoxel.store import frame_records
+from openvoxel.store import frame_records, results
 from openvoxel.store.folder import SceneWriter, fingerprint
 from openvoxel.store.locations import is_revealing
-from openvoxel.store.manifest import ImportedModel
+from openvoxel.store.manifest import ImportedModel, Manifest, Update
 
 # Raise it when a change to the code should make `run` find poses again.
 POSES_REVISION = 2
@@ -83,6 +85,16 @@ class Capture(ABC):
         """The splat, mesh or cloud that the voxels stand for."""
         return None
 
+    @property
+    def updates(self) -> list[Update]:
+        """The later captures that have been added to this one."""
+        return []
+
+    @property
+    def frame_digests(self) -> list[str]:
+        """For each posed frame, a digest by which an update knows that the scene has it already."""
+        return []
+
 
 @dataclass(frozen=True, eq=False)
 class PosedCapture(Capture):
@@ -91,10 +103,19 @@ class PosedCapture(Capture):
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(frame_records.to_json(self.posed, frame_records.capture_folder(self.path)))
-        for frame in self.posed:
-            if not frame.held_out:
-                digest.update(_digest_besides_camera(frame))
+        digest.update(b"".join(self._contents))
         return digest.hexdigest()
+
+    @cached_property
+    def frame_digests(self) -> list[str]:
+        return [
+            hashlib.sha256(content + frame.camera.world_from_cam.tobytes()).hexdigest()[:16]
+            for frame, content in zip(self.posed, self._contents, strict=True)
+        ]
+
+    @cached_property
+    def _contents(self) -> list[bytes]:
+        return [b"" if frame.held_out else _digest_besides_camera(frame) for frame in self.posed]
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -219,6 +240,53 @@ class BareSurface(Capture):
     @property
     def metres_per_unit(self) -> float | None:
         return metres_of_format(self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class UpdatedCapture(Capture):
+    """The captures of a scene that has been updated. Its voxels cannot be built again, and its groups can."""
+
+    recorded: Manifest
+
+    @property
+    def digest(self) -> str:
+        return self.recorded.capture_digest or ""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return self.recorded.capture_counts
+
+    @property
+    def metres_per_unit(self) -> float | None:
+        return self.recorded.metres_per_unit
+
+    @property
+    def kept_folder(self) -> str | None:
+        return self.recorded.poses
+
+    @property
+    def distant_photos(self) -> Path | None:
+        return self.recorded.photos
+
+    @property
+    def updates(self) -> list[Update]:
+        return self.recorded.updates
+
+    def frames(self, folder: SceneWriter) -> list[Frame]:
+        frames = results.load_frames(folder)
+        for frame in frames:
+            if frame.photo_source and not (frame.held_out or frame.photo_is_at_hand):
+                raise CaptureError(
+                    f"the photo {frame.photo_source.path} is missing.",
+                    "Restore it: new groups or captions need the photos of every update.",
+                )
+        return frames
+
+    def build(self, frames: list[Frame], checkpoints: Checkpoints) -> Reconstruction:
+        raise CaptureError(
+            "the voxels of this scene are damaged, and its updates cannot be built again.",
+            Message("Restore the scene, or pass {option:force=True} and then update it anew."),
+        )
 
 
 def _digest_besides_camera(frame: Frame) -> bytes:

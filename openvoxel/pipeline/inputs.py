@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,16 @@ from openvoxel.capture.reader import Unposed, read_capture
 from openvoxel.capture.surfaces import Surface, is_surface, read_surface
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.messages import Message
-from openvoxel.pipeline.captures import BareSurface, Capture, KeptCapture, PosedCapture, UnposedCapture
+from openvoxel.pipeline.captures import (
+    BareSurface,
+    Capture,
+    KeptCapture,
+    PosedCapture,
+    UnposedCapture,
+    UpdatedCapture,
+)
 from openvoxel.pipeline.model_captures import ModelCapture, SplatCapture
+from openvoxel.pipeline.replacing import check_updates_stay
 from openvoxel.pipeline.request import Request
 from openvoxel.progress import Progress
 from openvoxel.settings import Settings
@@ -35,6 +44,10 @@ def open_capture(
     request: Request, recorded: Manifest | None, settings: Settings, device: torch.device, progress: Progress
 ) -> Capture:
     """The capture of the request or, if it names none, the one that the scene was made from."""
+    if recorded and recorded.updates and not request.force:
+        named = open_capture(request, None, settings, device, progress) if request.capture else None
+        check_updates_stay(request, recorded, settings, named)
+        return UpdatedCapture(named.path if named else recorded.capture, settings, device, progress, recorded)
     path = (request.capture or _recorded_capture(request.scene, recorded)).resolve()
     if is_splat(path) or is_surface(path):
         return _model_alone(path, request, settings, device, progress)
@@ -106,11 +119,14 @@ def svraster_model(request: Request, recorded: Manifest | None, capture: Capture
 
 
 @contextmanager
-def kept_in_scene(frames: Iterable[object], scene: Path) -> Iterator[Path]:
-    """Writes frames that come as arrays into the scene, as a capture that is named by its contents.
+def as_capture(frames: str | PathLike[str] | Iterable[object], scene: Path) -> Iterator[Path]:
+    """A path as it is. Frames that come as arrays are written into the scene, and named by their contents.
 
-    The folder is removed afterwards unless the scene has come to use it.
+    Their folder is removed afterwards unless the scene has come to use it.
     """
+    if isinstance(frames, str | PathLike):
+        yield Path(frames)
+        return
     try:
         scene.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".frames-", dir=scene) as partial:
@@ -138,7 +154,8 @@ def kept_in_scene(frames: Iterable[object], scene: Path) -> Iterator[Path]:
 def _capture_names(scene: Path) -> set[str]:
     with suppress(SceneError):
         folder = SceneFolder(scene)
-        return {manifest.capture.name for manifest in (folder.manifest, folder.read_draft()) if manifest}
+        manifests = filter(None, (folder.manifest, folder.read_draft()))
+        return {own.capture.name for manifest in manifests for own in manifest.captures}
     return set()
 
 

@@ -16,6 +16,7 @@ from openvoxel.store import results
 from openvoxel.store.folder import SceneFolder
 from openvoxel.store.manifest import Manifest
 
+BUILD_SECTIONS = ("capture", "build", "fit")
 MAX_LOSS = 0.25  # the share of any kind of input that a capture may lose unasked
 # Of the cameras' spread. A build moves them a little, by refining their poses, and keeps their scale.
 MAX_SHIFT, MAX_GROWTH = 0.1, 0.02
@@ -54,6 +55,19 @@ def check_capture(folder: SceneFolder, capture: Capture, settings: Settings) -> 
                     "Restore them or let the copy finish, or pass {option:force=True} to replace the scene."
                 ),
             )
+
+
+def check_updates_stay(
+    request: Request, recorded: Manifest, settings: Settings, named: Capture | None
+) -> None:
+    """Refuses whatever would build an updated scene again, from its first capture alone."""
+    is_first = named is None or named.digest == recorded.capture_digest
+    same_build = all(getattr(settings, own) == getattr(recorded.settings, own) for own in BUILD_SECTIONS)
+    if not (is_first and same_build) or request.svraster or request.splat:
+        raise SceneError(
+            f"{request.scene} has been updated, and a new build would lose what the updates added.",
+            Message("Add new frames with {command:update}, or pass {option:force=True} to begin again."),
+        )
 
 
 def _counts_of_version_1(folder: SceneFolder) -> dict[str, int]:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from operator import attrgetter
 from pathlib import Path
 
 from openvoxel.captioning.method import CaptionMethod
@@ -20,8 +19,10 @@ from openvoxel.grouping.stage import group
 from openvoxel.messages import Message
 from openvoxel.models.loading import Loader, choose_device, describe_machine
 from openvoxel.models.registry import ModelRegistry
+from openvoxel.pipeline import fingerprints
 from openvoxel.pipeline.captures import Capture
 from openvoxel.pipeline.corrections import RunCorrections
+from openvoxel.pipeline.fingerprints import naming
 from openvoxel.pipeline.inputs import open_capture, svraster_model
 from openvoxel.pipeline.replacing import check_capture, check_depth_only, is_made_from, is_same_world
 from openvoxel.pipeline.request import Request
@@ -37,7 +38,6 @@ from openvoxel.store.folder import (
     Effort,
     SceneFolder,
     SceneWriter,
-    fingerprint,
     stage_folder_name,
     writing,
 )
@@ -49,18 +49,6 @@ from openvoxel.voxels import svraster
 from openvoxel.voxels.model import VoxelModel
 
 logger = logging.getLogger(__name__)
-
-# Raise a stage's number when a change to its code should make `run` redo it.
-REVISIONS: dict[Stage, int] = {"build": 5, "group": 9, "caption": 7}
-IMPORT_REVISION = 3  # in place of build's, since an imported model's folder may be gone
-# Grouping by consensus reads these too, since it joins and parts pieces by what they are.
-NAMING_SETTINGS = (
-    "caption.up",
-    "caption.int8",
-    "models.image_embedder",
-    "prompts.vocabulary",
-    "prompts.nouns",
-)
 
 
 def run(request: Request, progress: Progress, models: ModelRegistry | None = None) -> None:
@@ -96,7 +84,7 @@ def run(request: Request, progress: Progress, models: ModelRegistry | None = Non
     vocabulary = vocabulary_of(settings)
     stages = request.stages
     if stages[0] == "caption" and recorded and "group" in recorded.stages:
-        regroups = settings.group.method == "consensus" and _naming(settings) != _naming(recorded.settings)
+        regroups = settings.group.method == "consensus" and naming(settings) != naming(recorded.settings)
         stages = ("group", *stages) if regroups else stages
     if recorded and not request.profile:
         unvouched = unvouched_models(SceneFolder(request.scene), request.changes.values())
@@ -138,10 +126,6 @@ def run(request: Request, progress: Progress, models: ModelRegistry | None = Non
             last = STAGES[len(folder.published.stages) - 1]
             aside = "The new result is kept aside. The scene answers as before, until after {command:{last}}."
             progress.note(Message(aside, last=last))
-
-
-def _naming(settings: Settings) -> list[object]:
-    return [attrgetter(name)(settings) for name in NAMING_SETTINGS]
 
 
 def _last_run(folder: SceneFolder, capture: Path | None) -> Manifest:
@@ -245,6 +229,7 @@ class _Runner:
             "poses": self.capture.kept_folder,
             "svraster": self.imported,
             "source": self.capture.source,
+            "updates": self.capture.updates,
             "metres_per_unit": self.capture.metres_per_unit,
         }
 
@@ -271,29 +256,25 @@ class _Runner:
         return frame_records.to_json(frames, self.capture.distant_photos or root)
 
     def _fingerprint(self, stage: Stage, method: CaptionMethod | None = None) -> str:
-        method = method or self.caption_method
-        own = method.settings_read() if stage == "caption" else getattr(self.settings, stage).model_dump()
-        revision = IMPORT_REVISION if stage == "build" and self.imported else REVISIONS[stage]
-        inputs: list[object] = [revision, self.capture.digest, own]
-        inputs += [self.folder.record(earlier).files for earlier in STAGES[: STAGES.index(stage)]]
-        if stage == "build":
-            inputs += [hashlib.sha256(self._frames_json).hexdigest()]
-            inputs += [self.imported.digest if self.imported else self.settings.fit.model_dump()]
-        if stage == "build" and self.capture.source:
-            inputs += [self.capture.source.digest]
-        if stage == "group":
-            inputs += [self.settings.models.segmenter]
-        if stage == "group" and self.settings.group.method == "consensus":
-            inputs += [_naming(self.settings), self.settings.prompts.text("vocabulary")]
-        if stage == "caption":
-            inputs += method.models_and_prompts()
-        return fingerprint(*inputs)
+        capture = self.capture
+        if stage != "build":
+            return fingerprints.of_later_stage(
+                stage, self.folder, capture.digest, method or self.caption_method
+            )
+        if capture.updates:
+            return self.folder.record("build").fingerprint
+        digests = [capture.digest, hashlib.sha256(self._frames_json).hexdigest()]
+        digests += [capture.source.digest] if capture.source else []
+        return fingerprints.of_build(self.settings, self.imported, digests)
 
     def _build(self, wanted: str) -> dict[str, bytes]:
+        digests = self.capture.frame_digests
         if self.imported:
-            return results.build_files(self._import(self.imported.path), self._frames_json)
+            return results.build_files(self._import(self.imported.path), self._frames_json, digests)
         built = self.capture.build(self._frames, self.folder.checkpoints("build", wanted))
-        return results.build_files(built.model, self._as_json(with_cameras(self._frames, built.cameras)))
+        return results.build_files(
+            built.model, self._as_json(with_cameras(self._frames, built.cameras)), digests
+        )
 
     def _import(self, path: Path) -> VoxelModel:
         model = svraster.read_model(path)

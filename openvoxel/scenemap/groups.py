@@ -36,7 +36,7 @@ class Groups(Hierarchy):
 
     @classmethod
     def of_finest(cls, finest_ids: np.ndarray, parent_of: Mapping[int, int], given: int) -> Groups:
-        """The groups in which each voxel has this smallest part or object. Ids without a voxel are left out."""
+        """The groups in which each voxel has this smallest part or object. Unused ids are left out."""
         whole_of, present = np.zeros(max(given, *parent_of, 0) + 1, np.int32), set()
         for id_ in np.flatnonzero(np.bincount(finest_ids)[1:]) + 1:
             present.add(whole := int(id_))

@@ -190,7 +190,13 @@ class SceneWriter(SceneFolder):
                 _remove(entry)
 
     def commit(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort) -> None:
-        """Adds a result to the draft, and drops the later stages from it unless the files are the same."""
+        """Adds a result to the draft, and saves that, so that a later run goes on from it."""
+        self.add(stage, fingerprint, files, effort)
+        self.save_draft()
+        self._sweep(stage)
+
+    def add(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort) -> None:
+        """Writes a result, and drops the later stages from the draft unless the files are the same."""
         name = stage_folder_name(stage, fingerprint)
         # Not in place: a result that is being repaired still answers from its other files.
         written = self.real_folder(f"{name}.checkpoints") / "result"
@@ -204,8 +210,6 @@ class SceneWriter(SceneFolder):
         if stage not in stages or stages[stage].files != checksums:
             stages = {earlier: stages[earlier] for earlier in STAGES[: STAGES.index(stage)]}
         self.update(stages=stages | {stage: StageRecord(fingerprint=fingerprint, files=checksums)})
-        self.save_draft()
-        self._sweep(stage)
 
     def update(self, **changes: object) -> None:
         self.manifest = self.manifest.model_copy(update=changes | {"format_version": FORMAT_VERSION})
@@ -236,7 +240,7 @@ class SceneWriter(SceneFolder):
     def _sweep(self, finished: Stage | None = None) -> None:
         """Removes results that neither manifest names, and the finished stage's checkpoints."""
         manifests = self.manifest, self.published
-        in_use = {manifest.poses for manifest in manifests} | {
+        in_use = {own.poses for manifest in manifests for own in manifest.captures} | {
             stage_folder_name(stage, record.fingerprint)
             for manifest in manifests
             for stage, record in manifest.stages.items()

@@ -25,9 +25,11 @@ class _FrameRecord(StoredCamera):
     mask: str | None = None
     border: float = Field(0, ge=0, lt=0.5)  # in place of a mask file: the rim that is hidden
     up: Point | None = None
+    world_frame: str | None = None
+    update: int = Field(0, ge=0)  # the one that added the frame, from 1
 
     @classmethod
-    def of_frame(cls, frame: Frame, root: Path) -> _FrameRecord:
+    def of_frame(cls, frame: Frame, root: Path, update: int = 0) -> _FrameRecord:
         return cls(
             name=frame.name,
             photo=_relative(frame.photo_source, root),
@@ -37,6 +39,8 @@ class _FrameRecord(StoredCamera):
             mask=None if isinstance(frame.mask_source, BorderMask) else _relative(frame.mask_source, root),
             border=frame.mask_source.share if isinstance(frame.mask_source, BorderMask) else 0,
             up=frame.up,
+            world_frame=frame.world_frame,
+            update=update,
             **dict(StoredCamera.of(frame.camera)),
         )
 
@@ -46,7 +50,15 @@ class _FrameRecord(StoredCamera):
         mask: MaskSource | None = BorderMask(path, self.border) if self.border else None
         if self.mask:
             mask = MaskFile(root / self.mask, photo if isinstance(photo, PhotoFile) else None)
-        return Frame(self.name, self.camera(), photo, held_out=self.held_out, mask_source=mask, up=self.up)
+        return Frame(
+            self.name,
+            self.camera(),
+            photo,
+            held_out=self.held_out,
+            mask_source=mask,
+            up=self.up,
+            world_frame=self.world_frame,
+        )
 
 
 _RECORDS = TypeAdapter(list[_FrameRecord])
@@ -56,8 +68,16 @@ def to_json(frames: Sequence[Frame], root: Path) -> bytes:
     return _RECORDS.dump_json([_FrameRecord.of_frame(frame, root) for frame in frames], exclude_defaults=True)
 
 
-def from_json(content: bytes, root: Path) -> list[Frame]:
-    return [record.frame(root) for record in _RECORDS.validate_json(content)]
+def extended(content: bytes, frames: Sequence[Frame], root: Path, update: int) -> bytes:
+    """The records of ``content``, and then those of an update's frames."""
+    records = _RECORDS.validate_json(content) + [_FrameRecord.of_frame(own, root, update) for own in frames]
+    return _RECORDS.dump_json(records, exclude_defaults=True)
+
+
+def from_json(content: bytes, *roots: Path) -> list[Frame]:
+    """``roots`` are where the photos of the first capture and of each update lie."""
+    root_of = dict(enumerate(roots))
+    return [record.frame(root_of[record.update]) for record in _RECORDS.validate_json(content)]
 
 
 def _relative(source: Source | None, root: Path) -> str | None:

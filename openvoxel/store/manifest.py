@@ -18,7 +18,6 @@ from pydantic import (
     ValidationInfo,
 )
 
-from openvoxel.capture.images import file_digest
 from openvoxel.errors import SceneError, first_fault
 from openvoxel.settings import Settings
 from openvoxel.store.locations import Location
@@ -61,7 +60,20 @@ class ImportedModel(BaseModel):
     @classmethod
     def of(cls, path: Path, files: Sequence[Path]) -> ImportedModel:
         """The model at ``path``, which consists of these files."""
+        # Imported here so that a correction does not wait for OpenCV.
+        from openvoxel.capture.images import file_digest
+
         return cls(path=path.resolve(), digest=hashlib.sha256(b"".join(map(file_digest, files))).hexdigest())
+
+
+class Update(BaseModel):
+    """A later capture whose frames were added. The first three fields are as the manifest's own."""
+
+    capture: _InputPath
+    photos: _InputPath | None = None
+    poses: str | None = Field(None, pattern=r"^frames-[0-9a-f]{16}$")
+    frames: int = Field(ge=1)
+    scene_from_capture: list[list[float]] | None = None  # where it lay in a world of its own
 
 
 class Manifest(BaseModel):
@@ -76,6 +88,7 @@ class Manifest(BaseModel):
     source: ImportedModel | None = None  # the splat, mesh or cloud that exports are cut from
     metres_per_unit: float | None = Field(None, gt=0)  # where the capture says
     given_scale: float | None = Field(None, gt=0, allow_inf_nan=False)  # in place of that, from the user
+    updates: list[Update] = []
     settings: Settings = Settings()
     stages: dict[Stage, StageRecord] = {}
     dropped_corrections: list[str] = []  # of a draft: fingerprints of those that the user agreed to lose
@@ -113,7 +126,12 @@ class Manifest(BaseModel):
     @property
     def inputs(self) -> list[Path]:
         models = [model.path for model in (self.svraster, self.source) if model]
-        return [*filter(None, (self.capture, self.photos)), *models]
+        return [path for own in self.captures for path in (own.capture, own.photos) if path] + models
+
+    @property
+    def captures(self) -> list[Manifest | Update]:
+        """The records of the first capture and of each later one."""
+        return [self, *self.updates]
 
     def as_json(self, scene: Path) -> bytes:
         return self.model_dump_json(indent=2, context=scene).encode()

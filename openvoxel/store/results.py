@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -12,7 +14,6 @@ import torch
 from pydantic import BaseModel, Field
 
 from openvoxel.capture.frames import Frame
-from openvoxel.capture.images import encode_image
 from openvoxel.scenemap.embeddings import Embeddings
 from openvoxel.scenemap.entries import SceneMap
 from openvoxel.scenemap.groups import Groups
@@ -21,20 +22,24 @@ from openvoxel.settings import ModelSettings
 from openvoxel.store import frame_records
 from openvoxel.store.checkpoints import pack_arrays
 from openvoxel.store.folder import SCENE_MAP, SceneFolder
+from openvoxel.store.manifest import Manifest, Update
 from openvoxel.store.migrations import migrated_groups
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 
+VIEWS = "views.json"
+DIGESTS = "digests.json"
 GROUP_NOTES = "groups.json"
 EMBEDDINGS = "evidence.safetensors"
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Side = Annotated[int, Field(ge=1, le=2048)]
 
 
-def build_files(model: VoxelModel, views_json: bytes) -> dict[str, bytes]:
+def build_files(model: VoxelModel, views_json: bytes, frame_digests: Sequence[str]) -> dict[str, bytes]:
     return {
         "voxels.safetensors": pack_arrays({name: t.cpu().numpy() for name, t in model.tensors().items()}),
         "space.json": model.space.model_dump_json(indent=2).encode(),
-        "views.json": views_json,
+        VIEWS: views_json,
+        DIGESTS: json.dumps(frame_digests).encode(),
     }
 
 
@@ -73,7 +78,7 @@ def group_files(groups: Groups, observations: Observations) -> dict[str, bytes]:
 def caption_files(
     scene_map: SceneMap,
     embeddings: Embeddings,
-    thumbnails: dict[str, np.ndarray],
+    thumbnails: dict[str, bytes],
     models: ModelSettings,
     folder: str,
 ) -> dict[str, bytes]:
@@ -85,14 +90,22 @@ def caption_files(
         SCENE_MAP: scene_map.model_copy(update={"objects": objects}).model_dump_json(indent=2).encode(),
         EMBEDDINGS: pack_arrays({"pictures": embeddings.image, "texts": embeddings.text}),
         "models.json": models.model_dump_json(indent=2).encode(),
-    } | {name: encode_image(picture, "JPEG") for name, picture in thumbnails.items()}
+    } | thumbnails
+
+
+def photo_root(record: Manifest | Update, folder: SceneFolder) -> Path:
+    return record.photos or frame_records.photo_root(record.capture, folder.path, record.poses)
+
+
+def load_frame_digests(folder: SceneFolder) -> list[str]:
+    return folder.read_json("build", DIGESTS, list[str]) if DIGESTS in folder.record("build").files else []
 
 
 def load_frames(folder: SceneFolder) -> list[Frame]:
     manifest = folder.manifest
-    root = manifest.photos or frame_records.photo_root(manifest.capture, folder.path, manifest.poses)
     with folder.parsing():
-        frames = frame_records.from_json(folder.read("build", "views.json"), root)
+        roots = (photo_root(own, folder) for own in manifest.captures)
+        frames = frame_records.from_json(folder.read("build", VIEWS), *roots)
     # Version 1 named a depth map in place of the photo that a frame lacks.
     return frames if manifest.has_colour else [replace(frame, photo_source=None) for frame in frames]
 

@@ -49,7 +49,7 @@ class Snapshot(SceneFolder):
         with writing(self.path) as folder:
             if self.is_outdated():
                 raise SceneError(
-                    f"{self.path} has been made anew, and its ids with it.",
+                    f"{self.path} has changed since it was opened.",
                     "Open it again, or call `reload()`.",
                 )
             yield folder

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
 
 from openvoxel.capture.frames import Frame
 from openvoxel.errors import SceneError
@@ -19,8 +18,8 @@ from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.settings import ModelSettings
 from openvoxel.store import results
-from openvoxel.store.folder import SCENE_MAP, SceneFolder
-from openvoxel.store.migrations import StoredSceneMap
+from openvoxel.store.folder import SceneFolder
+from openvoxel.store.scene_map import read_scene_map
 from openvoxel.store.source import Source, recorded_source
 from openvoxel.voxels.model import VoxelModel
 
@@ -76,6 +75,14 @@ class Stored:
         self._check(len(embeddings.image) == len(self.groups.ids), "embeddings", "groups")
         return embeddings, names
 
+    def thumbnail(self, id_: int) -> bytes:
+        """The picture of an entry of the stored map, as a JPEG."""
+        return self.folder.read("caption", self._thumbnail_names[id_])
+
+    @cached_property
+    def _thumbnail_names(self) -> dict[int, str]:
+        return {entry.id: entry.thumbnail.partition("/")[2] for entry in self.scene_map.objects}
+
     def check_map(self, scene_map: SceneMap, groups: Hierarchy) -> None:
         tree = [(id_, groups.parent_of.get(id_)) for id_ in groups.ids]
         self._check([(entry.id, entry.parent) for entry in scene_map.objects] == tree, "captions", "groups")
@@ -86,9 +93,3 @@ class Stored:
                 f"the {later} in {self.folder.path} do not fit its {earlier}.",
                 "Make the scene again in a new folder.",
             )
-
-
-def read_scene_map(folder: SceneFolder) -> SceneMap:
-    """The scene map as captioning left it."""
-    with folder.parsing():
-        return TypeAdapter(StoredSceneMap).validate_json(folder.read("caption", SCENE_MAP))
