@@ -45,4 +45,5 @@ class Colouring:
 
 
 def _viridis(values: np.ndarray) -> np.ndarray:
-    return cv2.applyColorMap((255 * values.clip(0, 1)).astype(np.uint8), cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]
+    column = (255 * values.clip(0, 1)).astype(np.uint8)[:, None]
+    return cv2.applyColorMap(column, cv2.COLORMAP_VIRIDIS)[:, 0, ::-1]

@@ -13,6 +13,7 @@ from openvoxel.export.selection import Selection
 from openvoxel.geometry.camera import Camera
 from openvoxel.raster.rasterizer import Hits
 from openvoxel.scene import Scene
+from openvoxel.scenemap.entries import Room
 from openvoxel.server.schemas import MAX_SIDE, Body
 from openvoxel.viewer.colouring import Colouring, Mode
 from openvoxel.viewer.cutaway import Cutaway, CutawayOptions
@@ -31,10 +32,10 @@ class Look(Body):
     pose: Pose
     width: int = Field(ge=1, le=MAX_SIDE)
     height: int = Field(ge=1, le=MAX_SIDE)
-    chosen: list[int] = []
-    hidden: list[int] = []
-    mode: Mode = "colour"
-    cut_away: bool = True
+    chosen: list[int]
+    hidden: list[int]
+    mode: Mode
+    cut_away: bool
 
 
 class Display:
@@ -73,7 +74,7 @@ class Display:
         return self.framing.overview(own if len(own) else points, aspect, storey)
 
     def close_up(self, look: Look) -> Pose:
-        """A pose that shows all the chosen objects: from the user's side if it can, so that left stays left."""
+        """A pose that shows all that is chosen: from the user's side if it can, so that left stays left."""
         entries = [*map(self._state.entry, look.chosen)]
         if not entries:
             return look.pose
@@ -90,7 +91,18 @@ class Display:
 
         return self.framing.close_up(entries, directions, look.width / look.height, storey, pixels)
 
-    def trace(self, look: Look, longest_side: int = MAX_SIDE) -> Hits:
+    def rooms_from_above(self, rooms: Sequence[Room], look: Look) -> Pose:
+        """A pose that looks down into all these rooms, with the highest one's storey open."""
+        corners = np.concatenate([self.room_outline(room) for room in rooms])
+        forward, storey = np.subtract(look.pose.target, look.pose.eye), max(room.storey for room in rooms)
+        return self.framing.from_above(corners, forward, look.width / look.height, storey)
+
+    def room_outline(self, room: Room) -> np.ndarray:
+        """[C, 3] the corners of a room's floor, in the world."""
+        world_from_floor = np.linalg.inv(np.array(self.scene.scene_map.floor_from_world))
+        return np.array([(x, y, room.floor_height, 1) for x, y in room.outline]) @ world_from_floor[:3].T
+
+    def trace(self, look: Look, longest_side: int) -> Hits:
         """What the page's rays meet."""
         return self._voxels.trace(self._camera(look).limited_to(longest_side), self._gone(look))
 
@@ -98,9 +110,9 @@ class Display:
         """The page's [H, W, 3] uint8 picture, and what its rays meet."""
         return self._picture(self._camera(look), self._gone(look), look.mode)
 
-    def rendering(self, camera: Camera) -> tuple[np.ndarray, Hits]:
-        """As :meth:`picture` for any camera, with nothing left out."""
-        return self._picture(camera, ~self._state.kept, "colour")
+    def rendering(self, camera: Camera) -> np.ndarray:
+        """The picture of any camera, with nothing left out."""
+        return self._picture(camera, ~self._state.kept, "colour")[0]
 
     def trace_photo(self, camera: Camera) -> Hits:
         return self._voxels.trace(camera, ~self._state.kept)
@@ -136,9 +148,8 @@ class Display:
             points["colour"][:, :3] = remainder.model.colours()[own]
         else:  # points have no shading, so their height must show the shapes
             heights = positions @ framing.up
-            points["colour"] = np.interp(heights, np.quantile(heights, (0.01, 0.99)), (CLAY / 2, CLAY))[
-                :, None
-            ]
+            greys = np.interp(heights, np.quantile(heights, (0.01, 0.99)), (CLAY / 2, CLAY))
+            points["colour"] = greys[:, None]
         inward = np.zeros((len(self._centers), 3), np.int8)
         inward[cutaway.wall_rows] = 127 * cutaway.inward
         points["inward"][:, :3] = inward[rows]

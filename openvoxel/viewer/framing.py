@@ -87,6 +87,10 @@ class Framing:
         """The pose that shows all these points of the scene."""
         return self._fitted(points, self.forward, aspect, self.options.scene_fill, 0, storey)
 
+    def from_above(self, points: np.ndarray, direction: np.ndarray, aspect: float, storey: int) -> Pose:
+        """A pose with the direction's bearing that looks down on these points, over any walls."""
+        return self._fitted(points, self._steep(direction), aspect, self.options.object_fill, 0, storey)
+
     def close_up(
         self,
         entries: Sequence[SceneObject],
@@ -106,13 +110,16 @@ class Framing:
         forwards = [
             _pitched(direction, self.up, -options.most_pitch, options.most_pitch) for direction in directions
         ]
-        forwards.append(_pitched(directions[0], self.up, options.most_pitch, options.most_pitch))
+        forwards.append(self._steep(directions[0]))
         poses = [
             self._fitted(corners, forward, aspect, options.object_fill, least, storey) for forward in forwards
         ]
         counts = np.array([*map(pixels, poses)])
         shares = (counts + 1) / (counts.max(axis=0) + 1)
         return poses[int(shares.clip(max=options.good_enough).sum(axis=1).argmax())]
+
+    def _steep(self, direction: np.ndarray) -> np.ndarray:
+        return _pitched(direction, self.up, self.options.most_pitch, self.options.most_pitch)
 
     def _fitted(
         self, points: np.ndarray, forward: np.ndarray, aspect: float, fill: float, least: float, storey: int

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openvoxel.export.palette import as_hex, id_colours
-from openvoxel.scenemap.entries import EdgeKind, SceneMap, SceneObject
+from openvoxel.scenemap.entries import UNKNOWN_ROOM, EdgeKind, SceneMap, SceneObject
 
 STRUCTURE = "Floors, walls and ceilings"
 ELSEWHERE = "Elsewhere"
@@ -102,6 +102,8 @@ def suggestions(scene_map: SceneMap, *, has_scale: bool) -> list[str]:
     if resting:
         queries.append("the {} on the {}".format(*resting[0]))
         queries.append(f"what is on the {Counter(below for _, below in resting).most_common(1)[0][0]}?")
+    if named := [room for room in scene_map.rooms if room.category != UNKNOWN_ROOM]:
+        queries.append(f"what is in the {min(named, key=lambda room: room.area).name}?")
     if has_scale and single:
         queries.append(f"how tall is the {max(single, key=lambda entry: entry.voxels).category}?")
     return queries

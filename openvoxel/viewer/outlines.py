@@ -36,9 +36,9 @@ def outlines_of(ids: np.ndarray) -> list[Outline]:
 
 def path_of(mask: np.ndarray, offset: tuple[int, int] = (0, 0)) -> str:
     """The SVG path around an [H, W] mask whose corner lies at ``offset``. Holes follow the even-odd rule."""
-    contours = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset)[
-        0
-    ]
+    contours, _ = cv2.findContours(
+        mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset
+    )
     areas = [*map(cv2.contourArea, contours)]
     least = LEAST_SHARE * max(areas, default=0)
     return "".join(

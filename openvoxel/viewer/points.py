@@ -32,6 +32,5 @@ def thinned(model: VoxelModel, limit: int) -> tuple[np.ndarray, np.ndarray]:
     while len(rows) > limit and finest > 1:
         finest -= 1
         rows = rows[np.unique(paths[rows] >> 3 * (MAX_LEVEL - finest), return_index=True)[1]]
-    return rows, model.space.extent * model.space.world_from_scene.scale * 0.5 ** levels[rows].clip(
-        max=finest
-    )
+    root_size = model.space.extent * model.space.world_from_scene.scale
+    return rows, root_size * 0.5 ** levels[rows].clip(max=finest)

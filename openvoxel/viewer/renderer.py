@@ -16,9 +16,7 @@ from openvoxel.voxels.model import CLEAR
 BACKGROUND = np.array([22, 25, 31], np.float32) / 255  # as --stage in style.css
 LIGHT = np.array([0.3, 0.55, 0.78], np.float32)  # the way that it shines, in the camera's axes
 AMBIENT = 0.4
-SMOOTHING = (
-    1 / 400
-)  # of a picture's height: the reach of the blur that takes the voxels' steps out of normals
+SMOOTHING = 1 / 400  # of a picture's height: the blur that takes the voxels' steps out of normals
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +34,8 @@ class Layer:
 class VoxelRenderer:
     """Renders a scene's voxels with any of them left out, and names what it meets by the scene's rows.
 
-    What is left out changes with each move of the camera, and a new Rasterizer takes seconds on a large scene.
-    So this one's back end reads the model in place, and voxels are switched to a corner that stops no light.
+    What is left out changes with each move, and a new Rasterizer takes seconds on a large scene. So this
+    one's back end reads the model in place, and voxels are switched to a corner that stops no light.
     """
 
     def __init__(self, remainder: Remainder) -> None:

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -11,6 +12,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from openvoxel.capture.images import encode_image
+from openvoxel.errors import OpenVoxelError
 from openvoxel.geometry.transform import upright_from_world
 from openvoxel.retrieval.answers import Answer
 from openvoxel.retrieval.executor import OUTERMOST
@@ -31,6 +33,7 @@ CONTENT_POLICY = (
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 JPEG_QUALITY = 90
+SEARCH_SIZE = 1024  # pixels of the trace that tells a query what is in view
 SIDES_AS_SEEN = "Left and right are as you see them, among the things in view."
 SIDES_AS_BEFORE = "Left and right are as you saw them before the viewer moved the camera."
 
@@ -78,19 +81,19 @@ class Search(Body):
 
 class PhotoRequest(Body):
     view: str
-    chosen: list[int] = []
+    chosen: list[int]
 
 
 class Pointing(Body):
     view: str
     on: list[tuple[float, float]]
-    off: list[tuple[float, float]] = []
+    off: list[tuple[float, float]]
 
 
 class Download(Body):
     format: str
-    chosen: list[int] = []
-    hidden: list[int] = []
+    chosen: list[int]
+    hidden: list[int]
 
 
 router = APIRouter(include_in_schema=False)
@@ -108,7 +111,7 @@ def contents(shown: Shown) -> Reply:
     def work(scene: Scene) -> Reply:
         summary = shown.service.summary()
         reply = {"summary": summary, "history": shown.service.history(), "formats": [*downloads.FORMATS]}
-        reply["views"] = scene.views if scene.has_colour else []
+        reply |= {"views": scene.views if scene.has_colour else [], "heldOut": scene.held_out}
         if not summary.has_objects:
             return reply | {"sections": [], "cards": [], "suggestions": []}
         return reply | {
@@ -170,22 +173,35 @@ def legend(shown: Shown, mode: Mode) -> list[tuple[str, str]]:
     return colouring.legend if colouring else []
 
 
+@router.post("/viewer/warm-up")
+def warm_up(shown: Shown) -> None:
+    """Loads the models of a search while the user types it. The search itself reports a fault."""
+    with suppress(OpenVoxelError):
+        shown.service.warm_up()
+
+
 @router.post("/viewer/search")
 def search(shown: Shown, request: Search) -> Reply:
     """The answer as the user sees the scene, through cut-away walls too, and a pose that shows all of it."""
 
     def work(display: Display) -> Reply:
         own = request.look.model_copy(update={"pose": request.own_pose, "chosen": []})
-        hits = (
-            display.trace_photo(display.scene.camera(request.photo)) if request.photo else display.trace(own)
-        )
-        answer = display.scene.query(request.text, hits)
+        if request.photo:
+            hits = display.trace_photo(display.scene.camera(request.photo).limited_to(SEARCH_SIZE))
+        else:
+            hits = display.trace(own, SEARCH_SIZE)
+        answer, pose = display.scene.query(request.text, hits), None
+        if answer.ids:
+            pose = display.close_up(own.model_copy(update={"chosen": answer.ids}))
+        elif answer.rooms:
+            pose = display.rooms_from_above(answer.rooms, own)
         sides = SIDES_AS_SEEN if request.photo or request.own_pose == request.look.pose else SIDES_AS_BEFORE
         return {
             "sentence": answer.sentence,
             "notes": shown.worded(answer.notes) + [sides] * _has_sides(answer),
             "matches": [(id_, instance.confidence) for instance in answer.instances for id_ in instance.ids],
-            "pose": display.close_up(own.model_copy(update={"chosen": answer.ids})) if answer.ids else None,
+            "rooms": [room.id for room in answer.rooms],
+            "pose": pose,
         }
 
     return shown.run(work)
@@ -196,7 +212,7 @@ def photo(shown: Shown, request: PhotoRequest) -> Reply:
     """A photo with its objects' outlines. ``scale`` takes its pixels to those of the photo's file."""
 
     def work(display: Display) -> Reply:
-        camera, pixels, is_rendered = photos.photo(display, request.view, photos.PHOTO_SIZE)
+        camera, pixels, is_rendered = photos.photo(display, request.view)
         return _outlined(pixels, outlines_of(display.ids(display.trace_photo(camera), request.chosen))) | {
             "turns": camera.quarter_turns(display.framing.up),
             "scale": display.scene.camera(request.view).width / camera.width,
@@ -228,7 +244,18 @@ def floor_plan(shown: Shown, storey: Annotated[int, Query(ge=0)]) -> Reply:
             {"id": id_, "path": polygon_path(corners), "middle": corners.mean(axis=0).tolist()}
             for id_, corners in plan.outlines.items()
         ]
+        rooms = [
+            {
+                "id": room.id,
+                "name": room.name,
+                "path": polygon_path(plan.pixels(display.room_outline(room))),
+                "middle": plan.pixels(room.center).tolist(),
+            }
+            for room in display.scene.scene_map.rooms
+            if room.storey == storey
+        ]
         return _outlined(plan.picture, outlines) | {
+            "rooms": rooms,
             "pixelFromWorld": plan.pixel_from_world.tolist(),
             "pixelsPerMetre": plan.pixels_per_unit / (display.scene.metres_per_unit or 1),
             "bar": plan.scale_bar(display.scene.metres_per_unit),

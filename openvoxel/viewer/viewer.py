@@ -5,7 +5,9 @@ from __future__ import annotations
 import mimetypes
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+from fastapi import Response
 from fastapi.staticfiles import StaticFiles
 
 from openvoxel.messages import PYTHON, FrontEnd
@@ -21,6 +23,15 @@ SET_THE_SCALE = '"Set the scale" on the card of a thing whose size you know'
 # The page's own controls, for the options and commands that the library's messages name.
 OPTIONS = {"ids": "the Ids box", "view": "the tab Photos", "invert": "Hide", "metres_per_unit": SET_THE_SCALE}
 COMMANDS = {"list": "The list of objects", "scale": SET_THE_SCALE}
+
+
+class _Revalidated(StaticFiles):
+    """Keeps a browser from mixing the scripts of two versions, after an upgrade."""
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
 
 
 @contextmanager
@@ -50,7 +61,7 @@ def viewing(
     app.include_router(router)
     # Windows' registry may call scripts plain text, which browsers refuse to run as modules.
     mimetypes.add_type("text/javascript", ".js")
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount("/static", _Revalidated(directory=STATIC))
     with serving(app, host, port, ports_to_try=PORTS_TO_TRY) as address:
         service.live.run(displays.current)  # so that a damaged scene is reported here, and the page is quick
         yield f"{address}/?token={access.token}"

@@ -11,11 +11,16 @@ export class Problem extends Error {}
 
 /** GETs a path or, with a body, POSTs to it. */
 export async function send(path, body) {
-  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const options = body && {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+  };
   const response = await fetch(path, options).catch(() => {
     throw new Problem("The viewer does not answer. Start it again, and open the address that it prints.");
   });
-  if (response.status === 401) throw new Problem("The viewer was started anew. Open the address that it printed.");
+  if (response.status === 401)
+    throw new Problem("The viewer was started anew. Open the address that it printed.");
   if (response.ok) return response;
   const { cause, remedy } = await response.json();
   throw new Problem(`${cause} ${remedy}`);
@@ -55,6 +60,7 @@ export function newestOnly(work) {
   let isStale = false;
   async function run() {
     do {
+      await null; // so that the changes of one event lead to one run
       isStale = false;
       await work(() => isStale).catch(report);
     } while (isStale);

@@ -19,11 +19,16 @@ function chooseTyped() {
 async function findGoal() {
   const id = theOneChosen();
   const goal = await ask("/api/goal", { id });
-  if (`${state.chosen}` === `${id}`) set({ goal, tab: "plan", storey: goal.storey, answer: { sentence: goal.sentence, notes: [] } });
+  if (`${state.chosen}` === `${id}`)
+    set({ goal, tab: "plan", storey: goal.storey, answer: { sentence: goal.sentence, notes: [] } });
 }
 
 async function download() {
-  const response = await send("/viewer/download", { format: byId("format").value, chosen: state.chosen, hidden: state.hidden });
+  const response = await send("/viewer/download", {
+    format: byId("format").value,
+    chosen: state.chosen,
+    hidden: state.hidden,
+  });
   const href = URL.createObjectURL(await response.blob());
   html("a", { href, download: response.headers.get("X-Name") }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -36,9 +41,17 @@ watch(["chosen"], () => {
 });
 watch(["hidden"], () => {
   const count = state.hidden.length;
-  Object.assign(byId("unhide"), { hidden: !count, textContent: `Unhide ${count} ${count === 1 ? "object" : "objects"}` });
+  Object.assign(byId("unhide"), {
+    hidden: !count,
+    textContent: `Unhide ${count} ${count === 1 ? "object" : "objects"}`,
+  });
 });
-watch(["contents"], () => byId("format").length || byId("format").append(...state.contents.formats.map((name) => html("option", {}, name))));
+watch(
+  ["contents"],
+  () =>
+    byId("format").length ||
+    byId("format").append(...state.contents.formats.map((name) => html("option", {}, name))),
+);
 box.onchange = chooseTyped;
 onSubmit(byId("choice"), () => {}); // Enter has changed the box already
 byId("clear").onclick = () => choose([]);

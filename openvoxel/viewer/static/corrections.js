@@ -9,7 +9,8 @@ const newName = byId("new-name");
 let isCorrecting = false;
 
 export function theOneChosen() {
-  if (state.chosen.length !== 1) throw new Problem("Choose one object first. Click it, or pick it from the list.");
+  if (state.chosen.length !== 1)
+    throw new Problem("Choose one object first. Click it, or pick it from the list.");
   return state.chosen[0];
 }
 
@@ -28,7 +29,10 @@ export async function correct(request, after = () => {}) {
 
 watch(["contents"], () => {
   const { corrections, undone } = state.contents.history;
-  for (const [button, next] of [[byId("undo"), corrections.at(-1)], [byId("redo"), undone.at(-1)]]) {
+  for (const [button, next] of [
+    [byId("undo"), corrections.at(-1)],
+    [byId("redo"), undone.at(-1)],
+  ]) {
     button.disabled = !next;
     button.title = button.firstElementChild.textContent = next?.text ?? "";
   }
@@ -44,5 +48,6 @@ watch(["chosen", "cards"], () => {
 
 onSubmit(byId("rename"), () => correct(() => ({ kind: "rename", id: theOneChosen(), name: newName.value })));
 byId("split").onclick = () => correct(() => ({ kind: "split", id: theOneChosen() }));
-for (const kind of ["merge", "remove"]) byId(kind).onclick = () => correct(() => ({ kind, ids: state.chosen }));
+for (const kind of ["merge", "remove"])
+  byId(kind).onclick = () => correct(() => ({ kind, ids: state.chosen }));
 for (const kind of ["undo", "redo"]) byId(kind).onclick = () => correct(() => ({ kind }));

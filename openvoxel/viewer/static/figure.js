@@ -34,7 +34,8 @@ export class Figure {
       Object.assign(tooltip, { hidden: !card, textContent: card?.name ?? "" });
       Object.assign(tooltip.style, { left: `${event.clientX}px`, top: `${event.clientY}px` });
     });
-    for (const name of ["pointerleave", "wheel"]) panel.addEventListener(name, () => (tooltip.hidden = true), { passive: true });
+    for (const name of ["pointerleave", "wheel"])
+      panel.addEventListener(name, () => (tooltip.hidden = true), { passive: true });
     new ResizeObserver(() => this.#layOut()).observe(panel);
     watch(["chosen", "cards"], () => this.#light());
   }
@@ -42,12 +43,15 @@ export class Figure {
   show(reply) {
     this.reply = reply;
     const { picture: href, width, height } = reply;
-    for (const [name, value] of Object.entries({ href, width, height })) this.#image.setAttribute(name, value);
-    this.#outlines.replaceChildren(...reply.outlines.map(({ id, path }) => {
-      const outline = svg("path", { class: "outline", d: path, "data-id": id });
-      outline.style.setProperty("--own", state.cards.get(id)?.colour);
-      return outline;
-    }));
+    for (const [name, value] of Object.entries({ href, width, height }))
+      this.#image.setAttribute(name, value);
+    this.#outlines.replaceChildren(
+      ...reply.outlines.map(({ id, path }) => {
+        const outline = svg("path", { class: "outline", d: path, "data-id": id });
+        outline.style.setProperty("--own", state.cards.get(id)?.colour);
+        return outline;
+      }),
+    );
     this.element.hidden = false;
     this.#light();
   }
@@ -88,8 +92,12 @@ export class Figure {
   #light() {
     if (!this.reply) return;
     const lit = withParts(state.chosen);
-    for (const outline of this.#outlines.children) outline.classList.toggle("chosen", lit.includes(Number(outline.dataset.id)));
-    const holes = this.reply.outlines.filter(({ id }) => lit.includes(id)).map(({ path }) => path).join("");
+    for (const outline of this.#outlines.children)
+      outline.classList.toggle("chosen", lit.includes(Number(outline.dataset.id)));
+    const holes = this.reply.outlines
+      .filter(({ id }) => lit.includes(id))
+      .map(({ path }) => path)
+      .join("");
     this.#shade.setAttribute("d", holes && `M0 0H${this.reply.width}V${this.reply.height}H0Z${holes}`);
     this.element.classList.toggle("numbered", this.#numbers && !lit.length);
     this.#layOut();
@@ -99,13 +107,21 @@ export class Figure {
     const { clientWidth, clientHeight } = this.#panel;
     if (!this.reply || !clientWidth) return;
     const { width, height, turns = 0, outlines } = this.reply;
-    const scale = turns % 2 ? Math.min(clientWidth / height, clientHeight / width) : Math.min(clientWidth / width, clientHeight / height);
-    const matrix = this.#zoom.translate(clientWidth / 2, clientHeight / 2).scale(scale).rotate(-90 * turns).translate(-width / 2, -height / 2);
+    const scale =
+      turns % 2
+        ? Math.min(clientWidth / height, clientHeight / width)
+        : Math.min(clientWidth / width, clientHeight / height);
+    const matrix = this.#zoom
+      .translate(clientWidth / 2, clientHeight / 2)
+      .scale(scale)
+      .rotate(-90 * turns)
+      .translate(-width / 2, -height / 2);
     this.#sheet.setAttribute("transform", `matrix(${[..."abcdef"].map((key) => matrix[key])})`);
     this.#pins.replaceChildren();
     if (this.element.classList.contains("numbered")) {
       for (const { id, middle, clearance } of outlines) {
-        if (clearance * scale * this.#zoom.a >= LEAST_CLEARANCE) this.#pin("pin number", id, matrix.transformPoint(new DOMPoint(...middle)));
+        if (clearance * scale * this.#zoom.a >= LEAST_CLEARANCE)
+          this.#pin("pin number", id, matrix.transformPoint(new DOMPoint(...middle)));
       }
     }
     this.#nameTheChosen();
@@ -119,7 +135,8 @@ export class Figure {
       const place = { x: box.x + box.width / 2 - stage.x, y: Math.max(PIN_ROOM, box.y - stage.y - PIN_ROOM) };
       const pin = this.#pin("pin", state.cards.get(Number(outline.dataset.id)).name, place);
       const own = pin.getBoundingClientRect();
-      const covers = (other) => own.left < other.right && other.left < own.right && own.top < other.bottom && other.top < own.bottom;
+      const covers = (other) =>
+        own.left < other.right && other.left < own.right && own.top < other.bottom && other.top < own.bottom;
       if (box.bottom < stage.top || taken.some(covers)) pin.remove();
       else taken.push(own);
     }

@@ -38,16 +38,21 @@ export function onGestures(element, { drag, zoom, click }) {
   });
   element.addEventListener("pointercancel", (event) => pointers.delete(event.pointerId));
   element.addEventListener("contextmenu", (event) => event.preventDefault());
-  element.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    // Some browsers count lines, and a pinch on a touchpad comes as small steps with Ctrl.
-    const pixels = event.deltaY * (event.deltaMode ? 30 : event.ctrlKey ? 6 : 1);
-    zoom(Math.exp(-Math.max(-300, Math.min(300, pixels)) / 600), ...place(event));
-  }, { passive: false });
+  element.addEventListener(
+    "wheel",
+    (event) => {
+      event.preventDefault();
+      // Some browsers count lines, and a pinch on a touchpad comes as small steps with Ctrl.
+      const pixels = event.deltaY * (event.deltaMode ? 30 : event.ctrlKey ? 6 : 1);
+      zoom(Math.exp(-Math.max(-300, Math.min(300, pixels)) / 600), ...place(event));
+    },
+    { passive: false },
+  );
   element.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key in ARROWS) drag(...ARROWS[event.key].map((sign) => sign * KEY_STEP), event.shiftKey);
-    else if (event.key in ZOOM_KEYS) zoom(ZOOM_KEYS[event.key], element.clientWidth / 2, element.clientHeight / 2);
+    else if (event.key in ZOOM_KEYS)
+      zoom(ZOOM_KEYS[event.key], element.clientWidth / 2, element.clientHeight / 2);
     else return;
     event.preventDefault();
   });

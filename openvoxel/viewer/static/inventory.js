@@ -19,15 +19,27 @@ export function thumbnail(id) {
 export function tile(id) {
   const label = `${state.cards.get(id).name} ${id}`;
   const onclick = (event) => (event.shiftKey ? chooseClicked(id, event) : goTo([id]));
-  const button = html("button", { className: "tile", ariaLabel: label, title: label, onclick }, thumbnail(id), html("span", {}, `${id}`));
+  const button = html(
+    "button",
+    { className: "tile", ariaLabel: label, title: label, onclick },
+    thumbnail(id),
+    html("span", {}, `${id}`),
+  );
   idsOf.set(button, [id]);
   return button;
 }
 
 function row(name, ids) {
-  const tiles = ids.length > 1 && html("div", { className: "tiles", hidden: !unfolded.has(ids[0]) }, ...ids.map(tile));
+  const tiles =
+    ids.length > 1 && html("div", { className: "tiles", hidden: !unfolded.has(ids[0]) }, ...ids.map(tile));
   const count = tiles && html("small", {}, `${ids.length}`);
-  const button = html("button", { className: "name", title: name }, thumbnail(ids[0]), html("span", {}, name), count);
+  const button = html(
+    "button",
+    { className: "name", title: name },
+    thumbnail(ids[0]),
+    html("span", {}, name),
+    count,
+  );
   button.onclick = (event) => {
     if (tiles) {
       tiles.hidden = !tiles.hidden && `${state.chosen}` === `${ids}`;
@@ -40,7 +52,8 @@ function row(name, ids) {
 }
 
 function markChosen() {
-  for (const button of list.querySelectorAll("button")) button.ariaCurrent = idsOf.get(button).some((id) => state.chosen.includes(id));
+  for (const button of list.querySelectorAll("button"))
+    button.ariaCurrent = idsOf.get(button).some((id) => state.chosen.includes(id));
 }
 
 function fill() {
@@ -51,7 +64,11 @@ function fill() {
     const heading = html("summary", {}, `${title} \u00b7 ${count}`);
     return count ? [html("details", { open: true }, heading, ...shown.map((own) => row(...own)))] : [];
   });
-  list.replaceChildren(...(sections.length ? sections : [html("p", {}, "No name has these words. The search also goes by looks and use.")]));
+  list.replaceChildren(
+    ...(sections.length
+      ? sections
+      : [html("p", {}, "No name has these words. The search also goes by looks and use.")]),
+  );
   markChosen();
 }
 

@@ -53,7 +53,10 @@ addEventListener("keydown", ({ key, target }) => {
   if (state.tab === "photos") set({ tab: "scene" });
   else choose([]);
 });
+// A message has been read once the user goes on to something else.
+for (const part of document.querySelectorAll("#stage, nav"))
+  part.addEventListener("pointerdown", () => say(""));
 watch(["tab"], showTab);
 watch(["contents"], showSummary);
 showTab();
-openScene().then(refresh).then(follow).catch(report);
+refresh().then(openScene).then(follow).catch(report);

@@ -7,12 +7,17 @@ const FARTHEST = 30;
 
 export const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 /** The sum of vectors, each given as [weight, vector]. */
-export const sum = (...terms) => [0, 1, 2].map((axis) => terms.reduce((total, [k, v]) => total + k * v[axis], 0));
+export const sum = (...terms) =>
+  [0, 1, 2].map((axis) => terms.reduce((total, [k, v]) => total + k * v[axis], 0));
 const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
 
 function angles(space, { eye, target }) {
   const [x, y, z] = space.axes.map((axis) => dot(axis, sum([1, target], [-1, eye])));
-  return { bearing: Math.atan2(y, x), pitch: Math.atan2(-z, Math.hypot(x, y)), distance: Math.hypot(x, y, z) };
+  return {
+    bearing: Math.atan2(y, x),
+    pitch: Math.atan2(-z, Math.hypot(x, y)),
+    distance: Math.hypot(x, y, z),
+  };
 }
 
 /** The camera's right, down and forward, in the world. */

@@ -13,12 +13,17 @@ let clicks = null; // while the user points: each with its pixel in the photo's 
 let pointedPath = "";
 
 /** Whether the open photo shows all these objects. */
-export const showsAll = (ids) => ids.every((id) => figure.reply?.outlines.some((outline) => outline.id === id));
+export const showsAll = (ids) =>
+  shown === state.photo && ids.every((id) => figure.reply?.outlines.some((outline) => outline.id === id));
+
+const takesPointing = (view) => !state.contents.heldOut.includes(view);
 
 const fetchPhoto = newestOnly(async (isStale) => {
   const view = state.photo;
   panel.ariaBusy = true;
-  const reply = await ask("/viewer/photo", { view, chosen: state.chosen }).finally(() => (panel.ariaBusy = false));
+  const reply = await ask("/viewer/photo", { view, chosen: state.chosen }).finally(
+    () => (panel.ariaBusy = false),
+  );
   if (isStale()) return;
   if (view !== shown) {
     figure.zoomOut();
@@ -40,18 +45,27 @@ function pointing() {
 }
 
 function drawClicks() {
-  const dots = (clicks ?? []).map(({ pixel, isOn }) => svg("path", { class: isOn ? "click" : "click off", d: `M${pixel}h0` }));
+  const dots = (clicks ?? []).map(({ pixel, isOn }) =>
+    svg("path", { class: isOn ? "click" : "click off", d: `M${pixel}h0` }),
+  );
   const transform = `scale(${1 / (figure.reply?.scale ?? 1)})`;
-  figure.marks.replaceChildren(svg("g", { transform }, svg("path", { class: "pointed", d: pointedPath }), ...dots));
+  figure.marks.replaceChildren(
+    svg("g", { transform }, svg("path", { class: "pointed", d: pointedPath }), ...dots),
+  );
 }
 
-const preview = newestOnly((isStale) => act("Outlining\u2026 The first time, this loads a model.", async () => {
-  if (!clicks?.length) return;
-  const { path } = await ask("/viewer/pointed", pointing());
-  if (isStale()) return;
-  pointedPath = path;
-  drawClicks();
-}));
+const preview = newestOnly((isStale) =>
+  act("Outlining\u2026 The first time, this loads a model.", async () => {
+    if (!clicks?.length) return;
+    const { path } = await ask("/viewer/pointed", pointing()).catch((error) => {
+      if (!isStale()) point(clicks.slice(0, -1));
+      throw error;
+    });
+    if (isStale()) return;
+    pointedPath = path;
+    drawClicks();
+  }),
+);
 
 /** Takes these as the user's clicks so far. Null ends the pointing. */
 function point(now) {
@@ -69,11 +83,14 @@ function pointAndPreview(now) {
 }
 
 function finish(correction) {
-  correct(() => ({ ...correction(), ...pointing() }), ({ ids }) => {
-    point(null);
-    byId("cut-name").value = "";
-    choose(ids.slice(0, 1));
-  });
+  correct(
+    () => ({ ...correction(), ...pointing() }),
+    ({ ids }) => {
+      choose(ids.slice(0, 1));
+      point(null);
+      byId("cut-name").value = "";
+    },
+  );
 }
 
 figure.explore((event) => {
@@ -87,10 +104,25 @@ watch(["contents"], () => {
   if (!list.length) list.append(...state.contents.views.map((value) => html("option", { value }, value)));
   byId("photos-tab").hidden = !list.length;
 });
-watch(["tab", "photo"], () => clicks && pointAndPreview(state.tab === "photos" ? [] : null));
-watch(["tab", "photo", "chosen", "contents"], () => {
+// A thing that is chosen elsewhere than on the photo takes its best photo, unless the last one shows it too.
+watch(["chosen"], () => {
+  const [best] = state.cards.get(state.chosen.at(-1))?.views ?? [];
+  if (best && !clicks && !showsAll(state.chosen.slice(-1))) set({ photo: best });
+  const name = state.chosen.length === 1 && state.cards.get(state.chosen[0]).name;
+  byId("add-piece").textContent = name ? `Add to the ${name}` : "Add to the chosen";
+});
+watch(
+  ["tab", "photo"],
+  () => clicks && pointAndPreview(state.tab === "photos" && takesPointing(state.photo) ? [] : null),
+);
+watch(["tab", "photo", "chosen", "shapes"], () => {
   if (state.tab !== "photos") return;
-  if (!state.photo) return set({ photo: state.cards.get(state.chosen[0])?.views[0] ?? state.contents.views[0] });
+  if (!state.photo)
+    return set({ photo: state.contents.views.find(takesPointing) ?? state.contents.views[0] });
+  const title = takesPointing(state.photo)
+    ? ""
+    : "This photo is held out, so no model may see it. Take another.";
+  Object.assign(byId("point"), { disabled: Boolean(title), title });
   list.value = state.photo;
   fetchPhoto();
 });
@@ -103,4 +135,6 @@ byId("point").onclick = () => {
 };
 byId("unpoint").onclick = () => pointAndPreview(clicks.slice(0, -1));
 byId("add-piece").onclick = () => finish(() => ({ kind: "add", id: theOneChosen() }));
-onSubmit(byId("pointing"), () => finish(() => ({ kind: "cut", name: byId("cut-name").value.trim() || null })));
+onSubmit(byId("pointing"), () =>
+  finish(() => ({ kind: "cut", name: byId("cut-name").value.trim() || null })),
+);

@@ -12,8 +12,17 @@ const figure = new Figure(panel);
 
 function drawMarks() {
   if (!figure.reply) return;
-  const { height, bar: [length, words], pixelFromWorld, pixelsPerMetre } = figure.reply;
+  const {
+    height,
+    bar: [length, words],
+    pixelFromWorld,
+    pixelsPerMetre,
+  } = figure.reply;
   const marks = [
+    ...figure.reply.rooms.flatMap(({ id, name, path, middle: [x, y] }) => [
+      svg("path", { class: state.answer?.rooms?.includes(id) ? "room chosen" : "room", d: path }),
+      svg("text", { class: "room-name", x, y }, name),
+    ]),
     svg("path", { class: "bar", d: `M${BAR_MARGIN} ${height - BAR_MARGIN - 6}v6h${length}v-6` }),
     svg("text", { x: BAR_MARGIN + 8, y: height - BAR_MARGIN - 8 }, words),
   ];
@@ -30,10 +39,12 @@ function drawMarks() {
 
 const fetchPlan = newestOnly(async () => {
   panel.ariaBusy = true;
-  figure.show(await ask(address("/viewer/plan", { storey: state.storey })).finally(() => (panel.ariaBusy = false)));
+  figure.show(
+    await ask(address("/viewer/plan", { storey: state.storey })).finally(() => (panel.ariaBusy = false)),
+  );
   drawMarks();
 });
 
 figure.explore((event) => chooseClicked(figure.idAt(event), event));
 watch(["tab", "storey", "contents"], () => state.tab === "plan" && fetchPlan());
-watch(["goal"], drawMarks);
+watch(["goal", "answer"], drawMarks);

@@ -44,7 +44,10 @@ export class Points {
     const gl = (this.#gl = canvas.getContext("webgl2", { antialias: false }));
     if (!gl) return;
     this.#program = gl.createProgram();
-    for (const [kind, source] of [[gl.VERTEX_SHADER, VERTEX_SHADER], [gl.FRAGMENT_SHADER, FRAGMENT_SHADER]]) {
+    for (const [kind, source] of [
+      [gl.VERTEX_SHADER, VERTEX_SHADER],
+      [gl.FRAGMENT_SHADER, FRAGMENT_SHADER],
+    ]) {
       const shader = gl.createShader(kind);
       gl.shaderSource(shader, source);
       gl.compileShader(shader);
@@ -54,8 +57,13 @@ export class Points {
     gl.useProgram(this.#program);
     gl.enable(gl.DEPTH_TEST);
     gl.bindBuffer(gl.ARRAY_BUFFER, gl.createBuffer());
-    const fields = [[3, gl.FLOAT, false, 0], [1, gl.HALF_FLOAT, false, 12], [1, gl.UNSIGNED_SHORT, false, 14],
-      [3, gl.UNSIGNED_BYTE, true, 16], [3, gl.BYTE, true, 20]];
+    const fields = [
+      [3, gl.FLOAT, false, 0],
+      [1, gl.HALF_FLOAT, false, 12],
+      [1, gl.UNSIGNED_SHORT, false, 14],
+      [3, gl.UNSIGNED_BYTE, true, 16],
+      [3, gl.BYTE, true, 20],
+    ];
     fields.forEach(([count, type, isNormalised, offset], location) => {
       gl.enableVertexAttribArray(location);
       gl.vertexAttribPointer(location, count, type, isNormalised, STRIDE, offset);

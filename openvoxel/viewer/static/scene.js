@@ -21,6 +21,7 @@ let drawn; // where the points were last drawn from
 let ownPose; // where the user last put the camera, with its storey
 let flight = Promise.resolve();
 let moves = 0; // a flight, a picture or a close-up is stale once this has changed
+let closeUps = 0; // that are being worked out. A picture from here would only hold up the one from there
 let resting;
 let frame;
 
@@ -52,17 +53,19 @@ const fetchPicture = newestOnly(async (isStale) => {
   const isCurrent = !isStale() && moves === movesBefore;
   // Without points, a late picture is the only sign of a move.
   if (isCurrent || !points.isReady) figure.show(reply);
-  panel.ariaBusy = !isCurrent;
+  panel.ariaBusy = !isCurrent || closeUps > 0;
 });
 
 function renew() {
   if (!pose || state.tab !== "scene") return;
   panel.ariaBusy = true;
-  fetchPicture();
+  if (figure.element.hidden) drawFrom(drawn);
+  if (!closeUps) fetchPicture();
 }
 
 const fetchPoints = newestOnly(async () => {
-  if (points.works) points.load(await (await send(address("/viewer/points", { mode: state.mode }))).arrayBuffer());
+  if (points.works)
+    points.load(await (await send(address("/viewer/points", { mode: state.mode }))).arrayBuffer());
 });
 
 function drawFrom(place) {
@@ -101,20 +104,27 @@ export function flyTo({ storey, ...goal }) {
 
 /** Chooses objects, and frames them unless the user has gone on meanwhile. */
 export async function goTo(ids) {
+  if (!pose || !ids.length) return choose(ids);
+  closeUps += 1;
   choose(ids);
-  if (!pose || !ids.length) return;
   const [chosen, movesBefore] = [state.chosen, moves];
   const found = await ask("/viewer/close-up", look()).catch(report);
+  closeUps -= 1;
   if (found && state.chosen === chosen && moves === movesBefore) flyTo(found);
+  else renew();
 }
 
 async function showWhole(storey) {
-  ownPose = await ask(address("/viewer/overview", { aspect: stage.clientWidth / stage.clientHeight, storey }));
+  ownPose = await ask(
+    address("/viewer/overview", { aspect: stage.clientWidth / stage.clientHeight, storey }),
+  );
   flyTo(ownPose);
 }
 
 async function colourBy(mode) {
-  const legend = await ask(address("/viewer/legend", { mode })).finally(() => (byId("mode").value = state.mode));
+  const legend = await ask(address("/viewer/legend", { mode })).finally(
+    () => (byId("mode").value = state.mode),
+  );
   byId("legend").replaceChildren(...legend.map(([name, colour]) => html("li", {}, swatch(colour), name)));
   set({ mode: (byId("mode").value = mode) });
 }
@@ -126,14 +136,20 @@ export async function openScene() {
   byId("storey").append(...storeys);
   byId("storey").hidden = storeys.length < 2;
   await showWhole(storeys.length - 1);
-  watch(["mode", "contents"], fetchPoints);
+  watch(["mode", "shapes"], fetchPoints);
   fetchPoints();
 }
 
 const inHalfHeights = (pixels) => (2 * pixels) / stage.clientHeight;
 onGestures(panel, {
-  drag: (dx, dy, pans) => steer((from) => (pans ? panned(space, from, inHalfHeights(dx), inHalfHeights(dy)) : orbited(space, from, dx, dy))),
-  zoom: (factor, x, y) => steer((from) => zoomed(space, from, factor, inHalfHeights(x - stage.clientWidth / 2), inHalfHeights(y) - 1)),
+  drag: (dx, dy, pans) =>
+    steer((from) =>
+      pans ? panned(space, from, inHalfHeights(dx), inHalfHeights(dy)) : orbited(space, from, dx, dy),
+    ),
+  zoom: (factor, x, y) =>
+    steer((from) =>
+      zoomed(space, from, factor, inHalfHeights(x - stage.clientWidth / 2), inHalfHeights(y) - 1),
+    ),
   click: async (event) => {
     if (figure.element.hidden) await fetchPicture();
     chooseClicked(figure.idAt(event), event);
@@ -141,7 +157,7 @@ onGestures(panel, {
 });
 panel.ondblclick = (event) => event.shiftKey || goTo(state.chosen);
 new ResizeObserver(renew).observe(stage);
-watch(["mode", "cutAway", "hidden", "chosen", "contents", "tab"], renew);
+watch(["mode", "cutAway", "hidden", "chosen", "shapes", "tab"], renew);
 watch(["chosen", "hidden", "cards"], () => points.mark(withParts(state.chosen), withParts(state.hidden)));
 watch(["storey"], () => (byId("storey").value = state.storey));
 byId("whole").onclick = () => showWhole(state.storey).catch(report);

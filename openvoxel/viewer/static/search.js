@@ -1,6 +1,6 @@
 // The search box, the queries to try, and the answer in words.
 
-import { Problem, act, ask } from "./api.js";
+import { Problem, act, ask, report } from "./api.js";
 import { byId, html, onSubmit } from "./dom.js";
 import { showsAll } from "./photos.js";
 import { flyTo, viewpoint } from "./scene.js";
@@ -16,23 +16,29 @@ async function search() {
   hasSearched = true;
   const matches = new Map(answer.matches.filter(([id]) => state.cards.has(id)));
   choose(matches.keys(), { matches, answer });
-  if (photo && !showsAll(state.chosen)) set({ tab: "scene" });
+  if (photo && answer.pose && !(matches.size && showsAll(state.chosen))) set({ tab: "scene" });
   if (answer.pose) flyTo(answer.pose);
 }
 
-const find = () => act(hasSearched ? "Searching\u2026" : "Searching\u2026 The first search loads the models.", search);
+const find = () =>
+  act(hasSearched ? "Searching\u2026" : "Searching\u2026 The first search loads the models.", search);
 
 onSubmit(byId("search"), find);
+box.addEventListener("input", () => ask("/viewer/warm-up", {}).catch(report), { once: true });
 watch(["contents"], () => {
-  byId("suggestions").replaceChildren(...state.contents.suggestions.map((text) => {
-    const onclick = () => {
-      box.value = text;
-      find();
-    };
-    return html("button", { className: "chip", onclick }, text);
-  }));
+  byId("suggestions").replaceChildren(
+    ...state.contents.suggestions.map((text) => {
+      const onclick = () => {
+        box.value = text;
+        find();
+      };
+      return html("button", { className: "chip", onclick }, text);
+    }),
+  );
 });
 watch(["answer"], () => {
   const { sentence, notes } = state.answer ?? {};
-  byId("answer").replaceChildren(...(state.answer ? [sentence, ...notes.map((note) => html("small", {}, note))] : []));
+  byId("answer").replaceChildren(
+    ...(state.answer ? [sentence, ...notes.map((note) => html("small", {}, note))] : []),
+  );
 });

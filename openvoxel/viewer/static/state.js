@@ -5,6 +5,7 @@ import { ask } from "./api.js";
 export const state = {
   contents: null, // the reply of /viewer/contents
   cards: new Map(), // by id
+  shapes: "", // changes when a correction changes what there is to see, and not with a name
   chosen: [],
   matches: new Map(), // the confidence of each id in the last answer
   answer: null,
@@ -51,5 +52,14 @@ export async function refresh() {
   if (before && now.results_revision !== before.results_revision) return location.reload();
   const cards = new Map(contents.cards.map((card) => [card.id, card]));
   const known = (ids) => (ids.every((id) => cards.has(id)) ? ids : ids.filter((id) => cards.has(id)));
-  set({ contents, cards, chosen: known(state.chosen), hidden: known(state.hidden), answer: null, goal: null });
+  const shapes = contents.cards.map(({ id, voxels, parts }) => [id, voxels, parts]).join(" ");
+  set({
+    contents,
+    cards,
+    shapes,
+    chosen: known(state.chosen),
+    hidden: known(state.hidden),
+    answer: null,
+    goal: null,
+  });
 }
