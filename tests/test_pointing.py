@@ -21,6 +21,7 @@ from openvoxel.models.protocols import Proposal
 from openvoxel.pipeline import runner
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
+from openvoxel.scenemap.entries import Room, storeys_of
 
 VIEW = "view_00"
 
@@ -83,6 +84,21 @@ def test_an_undone_cut_keeps_its_id_from_the_next(missed, pixel_of):
     assert (
         scene.cut(VIEW, [pixel_of("blue mug")], name="prize").ids == scene.query("prize").ids == [first + 1]
     )
+
+
+def test_a_cut_thing_is_in_the_room_that_holds_it(scene, segmenter, id_of, pixel_of, monkeypatch):
+    mug, found = scene.object(id_of["blue mug"]), scene.scene_map
+    x = (np.array(found.floor_from_world) @ [*mug.center, 1])[0] - 0.1
+    plain = {"name": "", "category": "", "confidence": 0, "storey": 0, "floor_height": 0, "area": 50}
+    rooms = [
+        Room(id=id_, center=mug.center, outline=[(a, -5), (a + 5, -5), (a + 5, 5), (a, 5)], **plain)
+        for id_, a in ((1, x - 5), (2, x))
+    ]
+    divided = found.model_copy(update={"rooms": rooms, "storeys": storeys_of(rooms)})
+    monkeypatch.setattr("openvoxel.store.stored.read_scene_map", lambda folder: divided)
+    scene = Scene(scene.path, models=Models(segmenter))
+    scene.merge([id_of["wooden table"], mug.id])
+    assert scene.object(scene.cut(VIEW, [pixel_of("blue mug")]).ids[0]).room == 2
 
 
 def test_a_piece_is_added_to_an_object(missed, id_of, pixel_of):
