@@ -13,7 +13,7 @@ from openvoxel.errors import CaptureError
 from openvoxel.geometry.box import as_point
 from openvoxel.geometry.points import nearest, on_faces, surface_normals
 from openvoxel.geometry.transform import ScaleAndShift
-from openvoxel.reconstruct.voxel_limit import coarser
+from openvoxel.reconstruct.voxel_limit import coarser, most_voxels
 from openvoxel.settings import BuildSettings
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import MAX_LEVEL, grid_points, paths_from_cells
@@ -53,15 +53,16 @@ def voxelised(surface: Surface, settings: BuildSettings) -> VoxelModel:
     if not areas.any():
         points = np.unique(points, axis=0)
     area = float(areas.sum()) or _area_of_cloud(points)
-    size = settings.voxel_size or np.sqrt(area / min(OPTIONS.voxels, settings.max_voxels))
+    limit = most_voxels(settings)
+    size = settings.voxel_size or np.sqrt(area / min(OPTIONS.voxels, limit))
     if not area > 0:
         raise CaptureError("the points lie in too few places to form a surface.", "Give a denser cloud.")
     while True:
         # A slanted surface crosses more voxels than its area would fill, so only the result tells.
         count = area / size**2
-        if count <= settings.max_voxels:
+        if count <= limit:
             model = _at_size(points, triangles, areas, area, size)
-            if (count := len(model)) <= settings.max_voxels:
+            if (count := len(model)) <= limit:
                 return model
         size = coarser(size, count, settings)
 
