@@ -17,6 +17,7 @@ from openvoxel.errors import QueryError, SceneError
 from openvoxel.export.floor_plan import FloorPlan
 from openvoxel.export.goal_files import ROBOT
 from openvoxel.export.selection import Selection
+from openvoxel.navigation.connectivity import with_trusted_path
 from openvoxel.navigation.floor_map import FloorMap
 from openvoxel.navigation.goals import Robot
 from openvoxel.navigation.mapping import map_floor
@@ -69,9 +70,11 @@ def rooms():
     return rasterizer, floor_map.arrays()
 
 
-def goal_for(name, start=WEST, **sizes):
+def goal_for(name, start=WEST, path=(), **sizes):
     (rasterizer, arrays), robot = rooms(), Robot(**sizes)
     floor_map, centers = FloorMap.from_arrays(arrays, robot.height), rasterizer.model.world_centers()
+    if len(path):
+        floor_map = with_trusted_path(floor_map, robot.radius, in_world(path))
     members = within(in_room(centers), BOXES[name], slack=0.018)
     shape = Shape.of_voxels(floor_map.from_world(centers[members]), np.full(members.sum(), 0.8 * VOXEL))
     lookout = Lookout(rasterizer, floor_map, robot, members, shape)
@@ -135,9 +138,22 @@ def test_the_start_decides_which_floor_is_connected():
         assert "no free floor" in goal_for("thimble", start).sentence
 
 
+def test_a_trusted_path_crosses_unseen_floor_and_no_obstacle():
+    across = np.linspace((1.5, 0, 1.5), (2.8, 0, 1.5), 8)
+    assert goal_for("on the porch", path=across).status == "reachable"
+    assert goal_for("on the porch", path=across + np.array([0, 0, 2.8])).status == "out_of_reach"
+    over_the_wall = np.linspace((-0.2, -0.5, 1.8), (1.2, -0.5, 1.8), 20)
+    assert goal_for("behind the wall", path=over_the_wall, radius=0.4).status == "out_of_sight"
+
+
 def test_a_thing_that_is_shut_in_has_no_pose():
     goal = goal_for("in the chest")
     assert (goal.status, goal.pose) == ("out_of_sight", None) and "hide" in goal.sentence
+
+
+def test_what_is_too_high_is_said_to_be():
+    assert "m higher than the robot" in goal_for("high up").sentence
+    assert goal_for("high up", reach=1.5).status == "reachable"
 
 
 def test_the_message_is_ros_s_field_for_field():
@@ -178,6 +194,7 @@ def test_the_command_for_a_query_and_for_an_id(cli, scene, id_of, tabletop):
     assert [*message["pose"]["position"].values()] == pytest.approx([pose["x"], pose["y"], 0], abs=0.02)
     assert 2 * np.arctan2(turn["z"], turn["w"]) == pytest.approx(pose["yaw"])
 
+    assert cli("goal --query 'the globe' -s scene --trust-path --start 0,-1,0")[0] == 0
     # A program that sends on what it reads must get nothing.
     assert cli("goal --query 'the globe' -s scene --ros --reach 0.01")[:2] == (1, "")
     status, out, _ = cli("goal --query 'the zeppelin' -s scene --json --out maps")
@@ -230,3 +247,38 @@ def test_in_a_bag_s_scene_the_message_is_in_the_bag_s_frame(scene, id_of):
     assert (*message.pose.position.model_dump().values(),) == goal.pose.position
     turn = Rotation.from_quat([*message.pose.orientation.model_dump().values()])
     assert turn.apply([1, 0, 0]) == pytest.approx(goal.pose.heading, abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def house(tmp_path_factory):
+    """Two storeys, in voxels so coarse that a floor's layers are as far apart as its band is wide."""
+    house, folder = House.generate(0, storeys=2, rooms=1, width=128), tmp_path_factory.mktemp("house")
+    house.write(folder / "capture")
+    request = runner.Request(folder / "scene", capture=folder / "capture", changes={"build.voxel_size": 0.05})
+    runner.run(request, Progress(), Models(TrueSegmenter(house, folder / "capture")))
+    return house, Scene(folder / "scene", models=Models())
+
+
+@pytest.mark.parametrize(("name", "storey"), [("stove", 0), ("sofa", 1)])
+def test_a_goal_lies_on_the_thing_s_own_storey(house, name, storey):
+    house, scene = house
+    [thing] = [thing for thing in house.things if thing.name == name]
+    middle = np.mean([part.center for part in thing.parts], axis=0)
+    id_ = min(scene.objects, key=lambda entry: np.linalg.norm(entry.center - middle)).id
+    goal = scene.goal(id_=id_)
+    assert (goal.status, goal.storey, goal.on_unseen_floor) == ("reachable", storey, False)
+    *place, height = goal.pose.position
+    assert height == pytest.approx(storey * STOREY, abs=0.05)
+    assert 0.2 <= thing.distance_from(np.array(place)) < 0.6
+    [elsewhere, *_] = [room.center for room in house.rooms if room.storey != storey]
+    assert scene.goal(id_=id_, start=elsewhere).pose is None
+
+    plan = FloorPlan.of(Selection(scene.state), storey)
+    assert all((scene.object(own).center[2] > STOREY - 0.1) == storey for own in plan.outlines)
+    drawn = np.argwhere((plan.with_goal(goal) == ROBOT).all(axis=2))[:, ::-1]
+    assert np.linalg.norm(drawn - plan.pixels(goal.pose.position), axis=1).min() < 2
+
+
+def test_a_plan_of_a_storey_that_is_not_there(house):
+    with pytest.raises(QueryError, match="storey 2"):
+        FloorPlan.of(Selection(house[1].state), 2)

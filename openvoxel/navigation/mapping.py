@@ -35,6 +35,7 @@ class MappingOptions:
     coarsest: float = 0.1  # voxels that a robot can drive by
     margin: float = 1.0  # of the map, around the floor
     spacing: float = 0.05  # of the sample in which level surfaces are found
+    shell: float = 3.0  # voxels: how thick a scanned surface may be
     neighbours: int = 16  # in that sample, which give a point's normal
     level: float = 0.95  # the cosine between a level surface's normal and up
     least_floor: float = 0.5  # square metres
@@ -72,17 +73,23 @@ def map_floor(
     Raises:
         SceneError: if the scene has no floor at this scale.
     """
-    spacing = max(OPTIONS.spacing, _checked_size(sizes[:: len(sizes) // 1000 + 1] * metres_per_unit))
+    size = _checked_size(sizes[:: len(sizes) // 1000 + 1] * metres_per_unit)
+    spacing = max(OPTIONS.spacing, (OPTIONS.shell - 1) * size)
     sample, sample_sizes = _even_sample(centers, sizes, spacing / metres_per_unit)
     neighbours = nearest(KDTree(sample, balanced_tree=False), sample, OPTIONS.neighbours)[1]
     level = sample[np.abs(surface_normals(sample, neighbours) @ up) > OPTIONS.level]
     own = level if storey is None else level[np.abs((level - storey) @ up) * metres_per_unit < OPTIONS.slab]
     map_from_world = _levelled(own * metres_per_unit, up, spacing) @ np.diag([*[metres_per_unit] * 3, 1])
     ground, sample = Ground.of(moved(level, map_from_world), spacing), moved(sample, map_from_world)
-    on_floor = np.abs(ground.flattened(sample)[:, 2]) <= FLOOR_BAND
+    sample = ground.flattened(sample)
+    on_floor = np.abs(sample[:, 2]) <= FLOOR_BAND
     # A cell smaller than the voxels would leave gaps in an obstacle.
     size = _checked_size(sample_sizes[on_floor] * metres_per_unit)
     resolution = OPTIONS.resolution * max(1.0, np.ceil(size / OPTIONS.resolution))
+    # The plane may have settled on a lower layer of the floor's voxels.
+    shell = sample[np.abs(sample[:, 2]) <= max(FLOOR_BAND, OPTIONS.shell * size)]
+    columns = cells_of((shell[:, :2] - shell[:, :2].min(axis=0)) / spacing)
+    map_from_world[2, 3] -= np.median(ndimage.maximum(shell[:, 2], columns, np.arange(columns.max() + 1)))
     low, high = np.quantile(sample[on_floor, :2], [0.001, 0.999], axis=0)
     low, high = low - OPTIONS.margin, high + OPTIONS.margin
     origin, sides = np.floor(low / resolution) * resolution, np.ceil((high - low) / resolution)
@@ -91,7 +98,7 @@ def map_floor(
     nothing = np.zeros(sides[::-1].astype(int), bool)
     headroom = np.full(nothing.shape, np.inf)
     blank = FloorMap(map_from_world, ground, origin, resolution, headroom, nothing, nothing, robot_height)
-    return _with_voxels(blank, centers, guessed)
+    return _with_voxels(blank, centers, guessed, max(FLOOR_BAND, OPTIONS.shell / 2 * size))
 
 
 def _checked_size(sizes: np.ndarray) -> float:
@@ -134,8 +141,8 @@ def _levelled(level: np.ndarray, up: np.ndarray, spacing: float) -> np.ndarray:
     return frame
 
 
-def _with_voxels(blank: FloorMap, centers: np.ndarray, guessed: np.ndarray) -> FloorMap:
-    """The map with every voxel entered as floor or as an obstacle, so that no thin thing is missed."""
+def _with_voxels(blank: FloorMap, centers: np.ndarray, guessed: np.ndarray, band: float) -> FloorMap:
+    """The map with each voxel as floor, within ``band`` of it, or as an obstacle. No thin thing is missed."""
     shape = blank.seen.shape
     floors, headroom = np.full(shape, np.nan), np.full(shape, np.inf)
     seen = np.zeros(shape, bool)
@@ -146,9 +153,9 @@ def _with_voxels(blank: FloorMap, centers: np.ndarray, guessed: np.ndarray) -> F
         new = np.unravel_index(np.unique(cells[np.isnan(floors.take(cells))]), shape)
         floors[new] = blank.ground.height_at(blank.middles(np.column_stack(new)))
         heights = points[inside, 2] - floors.take(cells)
-        np.minimum.at(headroom.ravel(), cells, np.where(heights > FLOOR_BAND, heights, np.inf))
+        np.minimum.at(headroom.ravel(), cells, np.where(heights > band, heights, np.inf))
         is_measured = ~guessed[start : start + VOXELS_AT_ONCE][inside]
-        seen.put(cells[is_measured & (np.abs(heights) <= FLOOR_BAND)], True)
+        seen.put(cells[is_measured & (np.abs(heights) <= band)], True)
     # The drop is measured across as much unseen floor as a robot drives over.
     highest = ndimage.maximum_filter(np.where(seen, floors, -np.inf), blank.hole_window)
     lowest = ndimage.minimum_filter(np.where(seen, floors, np.inf), blank.hole_window)

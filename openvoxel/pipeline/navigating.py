@@ -22,7 +22,7 @@ from openvoxel.relations.shapes import Shape
 from openvoxel.store.folder import fingerprint
 
 # Raise it when a change to the code outdates the floor maps that scenes keep.
-REVISION = 2
+REVISION = 3
 MAX_INSTANCES = 5  # of a query's answer, that are tried
 
 
