@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from http import HTTPStatus
 
 from pydantic import BaseModel
@@ -60,10 +61,14 @@ def failure_response(refusal: Refusal) -> Response:
     return Response(refusal.failure.model_dump_json(), refusal.status_code, challenge, "application/json")
 
 
-def client_wording(options: dict[str, str], commands: dict[str, str]) -> FrontEnd:
+def client_wording(options: Collection[str], commands: dict[str, str]) -> FrontEnd:
     """Words for a client that has these controls, and must leave all others to the server's owner."""
     return FrontEnd(
-        option=lambda name, value: options.get(name, f"the option `{name}` on the server's machine"),
+        option=lambda name, value: (
+            f"`{name}`" + (value and f" as {value!r}")
+            if name in options
+            else f"the option `{name}` on the server's machine"
+        ),
         setting=lambda name, value: f"the server's setting {name}={value}",
         command=lambda name: commands.get(name, f"OpenVoxel's `{name}` on the server's machine"),
     )

@@ -4,19 +4,28 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, model_validator
 
 from openvoxel.export.answer_document import AnswerDocument
 from openvoxel.geometry.box import Point
 from openvoxel.geometry.stored_camera import StoredCamera
+from openvoxel.navigation.goals import MIN_AREA, Robot
 from openvoxel.retrieval.plan import Plan
+from openvoxel.scenemap.changes import Changes
 from openvoxel.scenemap.entries import Room, SceneObject, Storey
+from openvoxel.server.failures import Failure
 
 MAX_SIDE = 4096  # pixels of a client's camera. While one renders, all other requests wait
 MAX_IDS = 4096
+# The library's messages name these arguments, which clients have as keys of the same names.
+OPTIONS = (
+    *("view", "ids", "every", "world", "start", "trust_path"),
+    *("robot_radius", "robot_height", "camera_height", "reach"),
+)
 
 Revision = Annotated[str, Field(description="Changes with each correction, update or run.")]
 Ids = Annotated[list[int], Field(min_length=1, max_length=MAX_IDS)]
+World = Literal["auto", "same", "own"]
 
 
 class Body(BaseModel):
@@ -94,6 +103,63 @@ class MaskRequest(Subject):
     """Draw the things as they would show with nothing in front."""
 
 
+class ClientRobot(Body):
+    """An upright cylinder with a camera. Lengths are in metres."""
+
+    robot_radius: float = Robot.radius
+    robot_height: float = Robot.height
+    """It passes under what is higher."""
+    camera_height: float | None = None
+    """By default the camera is at the robot's top."""
+    reach: float = Robot.reach
+    """How far from its body a thing counts as reached."""
+
+
+class GoalRequest(ClientRobot):
+    """One thing, by a text or by its id, and the robot that is to go there."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"text": "the mug on the table"}]})
+
+    text: str | None = None
+    id: int | None = None
+    start: Point | None = None
+    """Where the robot is, in the world. By default, anywhere that the capture's camera went."""
+    trust_path: bool = False
+    """Count the unseen floor under the capture's cameras as free, as if a robot had borne them."""
+    frame_id: str | None = Field(None, max_length=200)
+    """For the ROS message. By default it is a bag's own frame, or else "map"."""
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        return self._check_one_of("text", "id")
+
+
+class ClassGoalsRequest(Body):
+    """A class, such as "chair", and the robot's size in metres."""
+
+    name: str
+    robot_radius: float = Robot.radius
+    robot_height: float = Robot.height
+    min_area: float = Field(MIN_AREA, ge=0)
+    """In square metres. A smaller region of the class is no goal."""
+
+
+class ClientFrame(Body):
+    """One RGB-D frame. The camera's pose is in metres."""
+
+    colour: Base64Bytes
+    """A JPEG or a PNG, in base64."""
+    depth: Base64Bytes
+    """A 16-bit PNG of millimetres along the camera's z, 0 for unknown, aligned to the colour, in base64."""
+    camera: ClientCamera
+
+
+class UpdateRequest(Body):
+    frames: list[ClientFrame] = Field(min_length=1)
+    world: World = "auto"
+    """`same` takes the poses as given, `own` registers them to the scene, and `auto` tells which to do."""
+
+
 class CorrectionRequest(Body):
     revision: str | None = None
     """Refuse the correction if the scene has changed since this revision."""
@@ -137,6 +203,28 @@ class SetScale(CorrectionRequest):
     metres: float
 
 
+class Pointing(CorrectionRequest):
+    view: str
+    on: list[tuple[float, float]]
+    """Pixels on the thing, as x and y from the top left corner of the view's photo at its full size."""
+    off: list[tuple[float, float]] = []
+    """Pixels that are not on it."""
+
+
+class Cut(Pointing):
+    """Makes a new object of what SAM 2 outlines at these pixels. Its id is the first of the reply's."""
+
+    kind: Literal["cut"]
+    name: str | None = None
+
+
+class AddPiece(Pointing):
+    """Adds what SAM 2 outlines at these pixels to an object or a part."""
+
+    kind: Literal["add"]
+    id: int
+
+
 class UndoOrRedo(CorrectionRequest):
     """Takes back the last correction, or makes the one again that was undone last."""
 
@@ -144,7 +232,7 @@ class UndoOrRedo(CorrectionRequest):
 
 
 AnyCorrection = Annotated[
-    Rename | Merge | Split | Remove | SetScale | UndoOrRedo, Field(discriminator="kind")
+    Rename | Merge | Split | Remove | SetScale | Cut | AddPiece | UndoOrRedo, Field(discriminator="kind")
 ]
 
 
@@ -156,6 +244,7 @@ class Revisions(BaseModel):
 class SceneSummary(Revisions):
     name: str
     writable: bool = Field(description="Whether the server takes corrections and updates.")
+    running_update: str | None = Field(description="The id of the update that this server is making.")
     has_colour: bool
     has_objects: bool = Field(description="False for a scene from depth alone, or one without captions yet.")
     metres_per_unit: float | None = Field(description="The length of one unit of the world, if it is known.")
@@ -196,6 +285,17 @@ class CorrectionSummary(BaseModel):
 class Corrected(BaseModel):
     revision: Revision
     correction: CorrectionSummary = Field(description="The one that was made, undone or redone.")
+
+
+class UpdateJob(BaseModel):
+    id: str
+    state: Literal["running", "done", "failed"] = "running"
+    task: str = Field("", description="What the update did last. `done` and `total` count its steps.")
+    done: int = 0
+    total: int = 0
+    notes: list[str] = []
+    changes: Changes | None = Field(None, description="Once it is done.")
+    failure: Failure | None = Field(None, description="If it failed. The scene is then as it was.")
 
 
 class History(BaseModel):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
 from http import HTTPStatus
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import cv2
 import numpy as np
@@ -15,8 +17,10 @@ import numpy as np
 from openvoxel.capture.images import encode_image
 from openvoxel.errors import CaptureError, OpenVoxelError, QueryError
 from openvoxel.export.drawing import numbered, overlay
+from openvoxel.export.goal_files import as_document, goal_picture
 from openvoxel.geometry.camera import Camera
 from openvoxel.messages import FrontEnd
+from openvoxel.navigation.object_goals import ObjectGoal
 from openvoxel.scene import Scene
 from openvoxel.scenemap.entries import Kind, SceneObject
 from openvoxel.server import schemas
@@ -24,6 +28,7 @@ from openvoxel.server.failures import Refusal, for_clients
 from openvoxel.server.live import LiveScene
 
 JPEG_QUALITY = 85
+SECONDS_BETWEEN_CHECKS = 1.0  # for changes to the folder, while no client asks
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -62,6 +67,7 @@ class Service:
     def __init__(self, scene: Scene, front_end: FrontEnd, *, writable: bool = False) -> None:
         """Takes over ``scene``. ``front_end`` words errors, and ``writable`` allows changes to the folder."""
         self.live, self.front_end, self.writable = LiveScene(scene), front_end, writable
+        self.running_update: str | None = None  # its id
 
     def run(self, work: Callable[[Scene], Result]) -> Result:
         """As :meth:`LiveScene.run`, with the library's errors worded for the client."""
@@ -71,9 +77,14 @@ class Service:
             raise Refusal.of(error, self.front_end) from error
 
     def check_writable(self) -> None:
+        """Raises Refusal unless a correction or an update may begin now."""
         if not self.writable:
             raise Refusal(
                 HTTPStatus.FORBIDDEN, "this server is read-only.", "Its owner can start it as writable."
+            )
+        if id_ := self.running_update:
+            raise Refusal(
+                HTTPStatus.CONFLICT, f"the update {id_} is running.", "Try again when it has ended."
             )
 
     def warm_up(self) -> None:
@@ -84,6 +95,27 @@ class Service:
                 scene.similarities("a phrase that no vocabulary holds")
 
         self.live.run(load)
+
+    @contextmanager
+    def kept_warm(self) -> Iterator[None]:
+        """While the block runs, warms up in the background: at once, and after each change to the scene."""
+        ended = threading.Event()
+
+        def watch() -> None:
+            revision = None
+            while not ended.is_set():
+                # The next request meets a fault again, and reports it to someone who listens.
+                with suppress(Exception):
+                    if (now := self.live.revision) != revision:
+                        revision = now
+                        self.warm_up()
+                ended.wait(SECONDS_BETWEEN_CHECKS)
+
+        threading.Thread(target=watch, name="warm-up", daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
 
     @_with_scene
     def revisions(self, scene: Scene) -> schemas.Revisions:
@@ -98,6 +130,7 @@ class Service:
         return schemas.SceneSummary(
             name=scene.path.resolve().name,
             writable=self.writable,
+            running_update=self.running_update,
             has_colour=scene.has_colour,
             has_objects=has_objects,
             metres_per_unit=scene.metres_per_unit,
@@ -164,6 +197,22 @@ class Service:
         return self._picture(content, "image/png", ids, viewpoint, mask)
 
     @_with_scene
+    def goal(self, scene: Scene, request: schemas.GoalRequest) -> ObjectGoal:
+        # Even a writable server keeps its floor maps to itself: writing one would lock an update out.
+        options = request.model_dump(exclude={"text", "id"})
+        return scene.goal(request.text, id_=request.id, **options, remember=False)
+
+    def goal_picture(self, request: schemas.GoalRequest) -> bytes:
+        """A PNG of the floor map, with the thing and the robot at its goal."""
+        if (goal := self.goal(request)).status == "no_match":
+            raise _no_match(request.text or "")
+        return encode_image(goal_picture(goal), "PNG", compress_level=1)
+
+    @_with_scene
+    def class_goals(self, scene: Scene, request: schemas.ClassGoalsRequest) -> dict[str, Any]:
+        return as_document(scene.goals(**dict(request), remember=False))
+
+    @_with_scene
     def history(self, scene: Scene) -> schemas.History:
         made, undone = (
             [*map(schemas.CorrectionSummary.of, own)] for own in (scene.corrections, scene.state.undone)
@@ -190,6 +239,10 @@ class Service:
                 correction = scene.remove(request.ids)
             case schemas.SetScale():
                 correction = scene.set_scale(request.id, request.side, request.metres)
+            case schemas.Cut():
+                correction = scene.cut(request.view, request.on, request.off, request.name)
+            case schemas.AddPiece():
+                correction = scene.add_piece(request.id, request.view, request.on, request.off)
             case schemas.UndoOrRedo():
                 correction = scene.undo() if request.kind == "undo" else scene.redo()
         summary = schemas.CorrectionSummary.of(correction)
@@ -202,6 +255,10 @@ class Service:
         return Picture(content, media_type, ids, view, int(np.count_nonzero(shown)), self.live.revision)
 
 
+def _no_match(query: str) -> Refusal:
+    return Refusal(HTTPStatus.NOT_FOUND, f"nothing matches {query!r}.", "Try other words.")
+
+
 def _viewpoint(request: schemas.Viewpoint) -> str | Camera | None:
     return request.camera.camera() if request.camera else request.view
 
@@ -212,7 +269,7 @@ def _subject(scene: Scene, request: schemas.Subject) -> tuple[list[int], str | C
     if request.text is not None or request.plan is not None:
         answer = scene.query(request.text, viewpoint, plan=request.plan, every=request.every)
         if not (ids := answer.ids):
-            raise Refusal(HTTPStatus.NOT_FOUND, f"nothing matches {answer.query!r}.", "Try other words.")
+            raise _no_match(answer.query)
     if viewpoint is not None:
         return ids, viewpoint
     if not (votes := Counter(name for id_ in ids for name in scene.object(id_).views)):
