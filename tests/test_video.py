@@ -20,7 +20,7 @@ def write_video(path, pictures, pixel_aspect=1, rotation=0):
     """H.264, with a keyframe every ten frames."""
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 30, {"g": "10", "bf": "0", "sc_threshold": "0", "crf": "10"})
-        stream.height, stream.width = pictures[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         if rotation:
             stream.set_display_rotation(rotation)
@@ -47,6 +47,14 @@ def test_a_damaged_packet_costs_one_frame_and_those_that_lean_on_it_are_passed_o
         number = int(path.stem.removeprefix("frame_"))
         assert number not in range(24, 30)
         assert np.abs(np.asarray(Image.open(path), int) - PAN[number]).mean() < 4
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm(tmp_path):
+    video = write_video(tmp_path / "a.mp4", PAN[:2])
+    content = video.read_bytes()
+    assert b"VideoHandler" in content
+    video.write_bytes(content.replace(b"VideoHandler", b"Vid\xe9oHandler"))
+    assert len([*read_frames(video)]) == 2
 
 
 @pytest.mark.parametrize(("pixel_aspect", "size"), [("4/3", (128, 64)), ("8/9", (96, 72))])

@@ -89,12 +89,10 @@ class _Decoder:
         # With its format named, the file cannot be a playlist that leads elsewhere.
         with (
             self._decoding(),
-            av.open(
-                self._file, "r", "mp4", options={"ignore_editlist": "1"}, metadata_errors="ignore"
-            ) as container,
+            av.open(self._file, "r", "mp4", options={"ignore_editlist": "1"}) as container,
         ):
             stream = container.streams.video[0]
-            self.size: Size = stream.width, stream.height
+            self.size: Size = stream.codec_context.width, stream.codec_context.height
             self._codec = stream.codec_context.name, stream.codec_context.extradata
             for packet in container.demux(stream):
                 if packet.pts is not None and packet.pos is not None:

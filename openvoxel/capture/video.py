@@ -44,7 +44,7 @@ def read_frames(video: Path) -> Iterator[VideoFrame]:
 
     frame = None
     # FFmpeg would take the start of a relative name with a colon for a protocol.
-    with suppress(av.FFmpegError), av.open(video.absolute(), metadata_errors="ignore") as container:
+    with suppress(av.FFmpegError), av.open(video.absolute()) as container:
         if isinstance(stream := container.streams.best("video"), av.VideoStream):
             for frame in _decoded(container, stream):
                 yield frame
@@ -57,7 +57,7 @@ def read_frames(video: Path) -> Iterator[VideoFrame]:
 def _decoded(container: av.container.InputContainer, stream: av.VideoStream) -> Iterator[VideoFrame]:
     import av
 
-    stream.thread_type = "AUTO"
+    stream.codec_context.thread_type = "AUTO"
     rate, aspect = (
         float(stream.average_rate or stream.guessed_rate or 1),
         float(stream.sample_aspect_ratio or 1),
