@@ -470,8 +470,12 @@ class Scene:
             raise QueryError("a goal is for a query or for an id.", "Give one of them.")
         robot = Robot(robot_radius, robot_height, camera_height, reach)
         navigator = Navigator(self.labeller(None, metres_per_unit), remember, trust_path)
-        things = [[id_]] if id_ is not None else [found.ids for found in self.query(query).instances]
-        return navigator.object_goal(things, robot, start, frame_id)
+        if id_ is not None:
+            return navigator.object_goal([[id_]], robot, start, frame_id)
+        answer = self.query(query)
+        if answer.rooms and not answer.ids:
+            raise QueryError(f"{query!r} is a room, and a goal is for a thing.", "Name a thing in that room.")
+        return navigator.object_goal([found.ids for found in answer.instances], robot, start, frame_id)
 
     def labeller(self, checkpoint: str | PathLike[str] | None, metres_per_unit: float | None) -> Labeller:
         weights = None if checkpoint is None else Path(checkpoint)

@@ -42,7 +42,7 @@ from openvoxel.store import frame_records, results
 from openvoxel.store.folder import Effort, SceneFolder, SceneWriter, fingerprint, stage_folder_name, writing
 from openvoxel.store.manifest import Update
 from openvoxel.store.snapshot import Snapshot
-from openvoxel.store.stages import Stage
+from openvoxel.store.stages import STAGES, Stage
 from openvoxel.store.stored import Stored
 from openvoxel.updating.options import UpdateOptions
 from openvoxel.updating.placement import shares_world, transformed
@@ -81,7 +81,9 @@ def update(
         method = CaptionMethod(folder.manifest.settings, request.servers)
         if folder.has("caption") and method.concerns_servers:
             method.check(progress)
-        return _Updater(folder, before, capture, is_new, method, models, time.monotonic()).run(world)
+        changes = _Updater(folder, before, capture, is_new, method, models, time.monotonic()).run(world)
+        folder.sweep(*STAGES)
+        return changes
 
 
 def _check_scene(folder: SceneFolder) -> None:

@@ -193,7 +193,7 @@ class SceneWriter(SceneFolder):
         """Adds a result to the draft, and saves that, so that a later run goes on from it."""
         self.add(stage, fingerprint, files, effort)
         self.save_draft()
-        self._sweep(stage)
+        self.sweep(stage)
 
     def add(self, stage: Stage, fingerprint: str, files: Mapping[str, bytes], effort: Effort) -> None:
         """Writes a result, and drops the later stages from the draft unless the files are the same."""
@@ -230,15 +230,15 @@ class SceneWriter(SceneFolder):
         (self.path / DRAFT).unlink(missing_ok=True)
         for kind in ("labels", "features") if replaced else ():
             self.discard(kind)
-        self._sweep()
+        self.sweep()
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Writes top-level files: all that differ, or none."""
         paths = {self.path / name: content for name, content in files.items()}
         write_together({path: content for path, content in paths.items() if content != self._content(path)})
 
-    def _sweep(self, finished: Stage | None = None) -> None:
-        """Removes results that neither manifest names, and the finished stage's checkpoints."""
+    def sweep(self, *finished: Stage) -> None:
+        """Removes results that neither manifest names, and the finished stages' checkpoints."""
         manifests = self.manifest, self.published
         in_use = {own.poses for manifest in manifests for own in manifest.captures} | {
             stage_folder_name(stage, record.fingerprint)
@@ -251,7 +251,7 @@ class SceneWriter(SceneFolder):
                 ours
                 and ours[1] in ("poses", "frames", *STAGES)
                 and entry.name not in in_use
-                and (ours[1] == finished or not ours[2])
+                and (ours[1] in finished or not ours[2])
             ):
                 # Windows keeps what an open scene has mapped; a later run removes it.
                 with suppress(PermissionError):
