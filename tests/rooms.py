@@ -65,6 +65,22 @@ class WordEmbedder:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
+def executor_by_words(names, space):
+    """Each entry looks like its name."""
+    embedder, objects = WordEmbedder(), space.objects
+    vectors = embedder.embed_texts(names)
+    scorer = PhraseScorer(
+        objects, Embeddings(vectors, vectors[:, None]), VOCABULARY, Embedders(*[embedder] * 4)
+    )
+    return PlanExecutor(scorer, Attributes(objects, vectors, embedder), space)
+
+
+def answered(text, executor):
+    return with_answer(
+        find_by_parses(parse(text, executor.scorer.lexicon, executor.rooms), executor), executor
+    )
+
+
 class Room:
     def __init__(self, things, parts=(), turn=None, scale=1.0, renamed=(), eye=(0, -1.5, 1.5)):
         """``things`` are (name, points) and ``parts`` (name, parent's name, points), seen from ``eye``."""
@@ -100,15 +116,10 @@ class Room:
             )
             for id_, name in enumerate(self.names, 1)
         ]
-        embedder = WordEmbedder()
-        vectors = embedder.embed_texts(self.names)
-        scorer = PhraseScorer(
-            objects, Embeddings(vectors, vectors[:, None]), VOCABULARY, Embedders(*[embedder] * 4)
-        )
         space = SpatialContext(
             objects, self.groups, lambda: self.shapes, {"": self.sight(eye, (0, 1, 0)).camera}, 1 / scale
         )
-        self.executor = PlanExecutor(scorer, Attributes(objects, vectors, embedder), space)
+        self.executor = executor_by_words(self.names, space)
 
     def in_world(self, points):
         return self._scale * (np.asarray(points) + 1000) @ self._turn.T
@@ -120,8 +131,7 @@ class Room:
         )
 
     def find(self, text, sight=None):
-        executor = replace(self.executor, space=replace(self.executor.space, view=sight))
-        return with_answer(find_by_parses(parse(text, executor.scorer.lexicon), executor), executor)
+        return answered(text, replace(self.executor, space=replace(self.executor.space, view=sight)))
 
     def found(self, text, sight=None):
         return [self.names[match.ids[0] - 1] for match in self.find(text, sight).matches]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from openvoxel.cli.terminal import point, print_table, printable
@@ -17,20 +18,10 @@ if TYPE_CHECKING:
 
 
 def print_json(answer: Answer, view: str | None, *, explain: bool) -> None:
-    document = {
-        "query": answer.query,
-        "refined": answer.refined,
-        "view": view,
-        "value": answer.value,
-        "sentence": answer.sentence,
-        "ids": answer.ids,
-        "instances": [asdict(instance) for instance in answer.instances],
-        "candidates": [asdict(instance) for instance in answer.candidates],
-        "mask_pixels": None if answer.mask is None else int(answer.mask.sum()),
-        "notes": answer.notes,
-    }
-    why = {"plan": answer.plan and asdict(answer.plan), "reasons": [*map(asdict, answer.reasons)]}
-    print(json.dumps(document | why if explain else document, indent=2))
+    from openvoxel.export.answer_document import AnswerDocument
+
+    document = AnswerDocument.of(answer, view, explain=explain).model_dump(exclude_unset=True)
+    print(json.dumps(document, indent=2))
 
 
 def print_answer(answer: Answer) -> None:
@@ -44,8 +35,12 @@ def print_answer(answer: Answer) -> None:
         nearest = f" Nearest: {others}." if others else ""
         print(printable(f"Nothing matches {answer.query!r}.{nearest}"), file=sys.stderr)
         return
-    rows = [(_ids(i.ids), f"{i.confidence:.2f}", point(i.center), i.caption) for i in answer.instances]
-    print_table(["ids", "confidence", "center", "caption"], rows)
+    has_rooms = any(own.room for own in answer.instances)
+    rows = [
+        (_ids(i.ids), f"{i.confidence:.2f}", point(i.center), *[i.room or ""] * has_rooms, i.caption)
+        for i in answer.instances
+    ]
+    print_table(["ids", "confidence", "center", *["room"] * has_rooms, "caption"], rows)
     if others:
         print(printable(f"Runners-up: {others}."), file=sys.stderr)
 
@@ -74,8 +69,10 @@ def print_explanation(answer: Answer, objects: Mapping[int, SceneObject]) -> Non
 
 
 def print_objects(scene_map: SceneMap, metres_per_unit: float | None, *, parts: bool) -> None:
-    """The things by name, and then the structure."""
+    """The things by room and name, then the structure, and then the rooms."""
     objects, scale, unit = scene_map.by_id, metres_per_unit or 1, " (m)" * bool(metres_per_unit)
+
+    rooms = {room.id: room.name for room in scene_map.rooms}
 
     def length(value: float) -> str:
         return f"{scale * value:.2f}" if metres_per_unit else f"{value:.3g}"
@@ -87,16 +84,20 @@ def print_objects(scene_map: SceneMap, metres_per_unit: float | None, *, parts: 
             f"{entry.confidence:.2f}",
             " x ".join(map(length, size)) + " *" * entry.partial,
             "" if entry.above_floor is None else length(max(0.0, entry.above_floor)),
+            *[rooms.get(entry.room or 0, "")] * bool(rooms),
             entry.caption,
         )
         for child in entry.children if parts else ():
             yield from rows(objects[child], depth + 1)
 
     wholes = [entry for entry in objects.values() if entry.parent is None]
-    wholes.sort(key=lambda entry: (entry.kind != "thing", entry.category.casefold()))
-    heads = ["id", "confidence", f"length x width x height{unit}", f"above floor{unit}", "caption"]
+    wholes.sort(key=lambda entry: (entry.kind != "thing", entry.room or math.inf, entry.category.casefold()))
+    heads = ["id", "confidence", f"length x width x height{unit}", f"above floor{unit}"]
     table = [row for entry in wholes for row in rows(entry, 0)]
-    print_table(heads, table)
+    print_table([*heads, *["room"] * bool(rooms), "caption"], table)
+    if rooms:
+        print()
+        _print_rooms(scene_map, is_metric=bool(metres_per_unit))
     notes = {
         "* Seen only in part, so it may be larger.": any(row[2].endswith("*") for row in table),
         "The capture has no scale, so lengths are in its own units.": not metres_per_unit,
@@ -104,6 +105,22 @@ def print_objects(scene_map: SceneMap, metres_per_unit: float | None, *, parts: 
     }
     for note in filter(notes.get, notes):
         print(note, file=sys.stderr)
+
+
+def _print_rooms(scene_map: SceneMap, *, is_metric: bool) -> None:
+    counts = Counter(entry.room for entry in scene_map.objects if entry.kind == "thing")
+    rows = [
+        (
+            own.name,
+            f"{own.confidence:.2f}",
+            own.storey,
+            f"{own.area:.3g}",
+            counts[own.id],
+            ", ".join(own.also),
+        )
+        for own in scene_map.rooms
+    ]
+    print_table(["room", "confidence", "storey", "area" + " (m2)" * is_metric, "things", "also"], rows)
 
 
 def _ids(ids: Sequence[int]) -> str:

@@ -20,10 +20,13 @@ def inventory_csv(selection: Selection) -> bytes:
     table = csv.writer(text)
     lengths = [f"{name}_{unit}" for name in ("length", "width", "height", "above_floor")]
     place = ["world_x", "world_y", "world_z", "support", "support_id", "support_name"]
-    table.writerow(["id", "name", "caption", "confidence", *lengths, "partial", *place, "photo"])
+    table.writerow(
+        ["id", "name", "caption", "confidence", *lengths, "partial", *place, "photo", "room", "storey"]
+    )
     for entry in sorted(selection.things, key=lambda entry: entry.category.casefold()):
         size = entry.upright_box.size if entry.upright_box else entry.box.size
         edge = next((edge for edge in entry.relations if edge.kind in SUPPORTS), None)
+        room = state.scene_map.room_of(entry)
         table.writerow(
             [
                 entry.id,
@@ -36,6 +39,7 @@ def inventory_csv(selection: Selection) -> bytes:
                 *(round(value, 6) for value in entry.center),
                 *((edge.kind, edge.to, _as_text(entries[edge.to].category)) if edge else ("", "", "")),
                 _as_text(entry.views[0]) if entry.views else "",
+                *((_as_text(room.name), room.storey) if room else ("", "")),
             ]
         )
     return text.getvalue().encode("utf-8-sig")

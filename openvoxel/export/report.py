@@ -1,9 +1,11 @@
-"""The objects as HTML: one page that needs no other file, and the card that the viewer shows too."""
+"""The objects as one HTML page that needs no other file."""
 
 from __future__ import annotations
 
 import base64
 from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -15,8 +17,9 @@ from openvoxel.export.drawing import numbered
 from openvoxel.export.floor_plan import FloorPlan
 from openvoxel.export.palette import id_hex
 from openvoxel.export.selection import Selection
+from openvoxel.navigation.floor_map import storey_at
 from openvoxel.scene import SceneState
-from openvoxel.scenemap.entries import SceneObject
+from openvoxel.scenemap.entries import Room, SceneMap, SceneObject
 
 OVERVIEWS = 6
 OVERVIEW_SIZE = 720
@@ -39,28 +42,61 @@ def report_html(selection: Selection) -> bytes:
         colour = (picture.color.cpu().numpy() * 255).round().astype(np.uint8)
         drawn = numbered(colour, picture.hits.ids(owners).cpu().numpy())
         overviews[views[index].name] = drawn
-    counts = Counter(entry.category for entry in selection.things)
     page = _TEMPLATES.get_template("report.html").render(
         name=state.path.resolve().name,
         captioned_by=state.scene_map.captioned_by,
         corrections=len(state.corrections),
-        counts=sorted(counts.items(), key=lambda item: (-item[1], item[0].casefold())),
-        plan=FloorPlan.of(selection) if selection.objects else None,
+        storeys=[*_storeys(selection)],
         metres_per_unit=state.metres_per_unit,
         entries=state.scene_map.by_id,
         colour=id_hex,
         overviews=overviews,
-        cards={entry.id: card_html(state, entry) for entry in selection.objects},
+        cards={entry.id: _card(state, entry) for entry in selection.objects},
     )
     return page.encode()
 
 
-def card_html(state: SceneState, entry: SceneObject, score: float | None = None) -> str:
+def _storeys(selection: Selection) -> Iterator[dict[str, Any]]:
+    """For each storey that has any of the objects: its plan, its rooms on that, and their things by name."""
+    scene_map, entries = selection.state.scene_map, selection.things or selection.objects
+    numbers = {entry.id: int(storey_at(entry.center, scene_map)) for entry in entries}
+    for number in sorted({*numbers.values()}):
+        plan, things = (
+            FloorPlan.of(selection, number),
+            [e for e in selection.things if numbers[e.id] == number],
+        )
+        rooms = [room for room in scene_map.rooms if room.storey == number]
+        yield {
+            "number": number if len(scene_map.storeys) > 1 else None,
+            "plan": plan,
+            "rooms": [
+                (room, plan.pixels(_corners(room, scene_map)), plan.pixels(room.center)) for room in rooms
+            ],
+            "counts": [
+                (room, _counts(held))
+                for room in (*scene_map.rooms, None)
+                if (held := [entry for entry in things if scene_map.room_of(entry) == room])
+            ],
+        }
+
+
+def _corners(room: Room, scene_map: SceneMap) -> np.ndarray:
+    """[n, 3] a room's outline in the world."""
+    corners = np.array([(*corner, room.floor_height, 1) for corner in room.outline])
+    return np.linalg.solve(np.array(scene_map.floor_from_world), corners.T).T[:, :3]
+
+
+def _counts(things: list[SceneObject]) -> list[tuple[str, int]]:
+    counts = Counter(entry.category for entry in things)
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0].casefold()))
+
+
+def _card(state: SceneState, entry: SceneObject) -> str:
     scale = state.metres_per_unit
     size = np.array(entry.upright_box.size) if entry.upright_box else entry.box.size
     return _TEMPLATES.get_template("card.html").render(
         entry=entry,
-        score=score,
+        room=state.scene_map.room_of(entry),
         entries=state.scene_map.by_id,
         thumbnail=state.thumbnail,
         colour=id_hex(entry.id),

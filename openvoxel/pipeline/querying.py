@@ -22,6 +22,7 @@ from openvoxel.retrieval.options import RetrievalOptions
 from openvoxel.retrieval.parser import Parse, parse
 from openvoxel.retrieval.plan import Plan
 from openvoxel.retrieval.questions import with_answer
+from openvoxel.retrieval.rooms import RoomIndex
 from openvoxel.retrieval.scorer import Embedders, PhraseScorer
 from openvoxel.retrieval.search import SearchResult, find_by_llm, find_by_parses
 from openvoxel.retrieval.space import QueryView, SpatialContext
@@ -61,9 +62,8 @@ class Finder:
             state.metres_per_unit,
             None if hits is None else QueryView(hits.camera, self._visible_ids(hits)),
         )
-        return PlanExecutor(
-            self.scorer, self._attributes, space, RetrievalOptions(self.settings.query.min_confidence)
-        )
+        options = RetrievalOptions(self.settings.query.min_confidence)
+        return PlanExecutor(self.scorer, self._attributes, space, options, self._rooms)
 
     @cached_property
     def scorer(self) -> PhraseScorer:
@@ -81,12 +81,16 @@ class Finder:
         if isinstance(query, Plan):
             return [Parse(query)]
         if planner == "parser":
-            return parse(query, self.scorer.lexicon)
+            return parse(query, self.scorer.lexicon, self._rooms)
         return [
             Parse(
                 plan_by_chat(self._chat, query, picture, self.settings) if planner == "chat" else Plan(query)
             )
         ]
+
+    @cached_property
+    def _rooms(self) -> RoomIndex:
+        return RoomIndex.of(self.state.scene_map)
 
     @cached_property
     def _attributes(self) -> Attributes:

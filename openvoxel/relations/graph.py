@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,35 +16,27 @@ MOST_NEIGHBOURS = 4
 
 
 def scene_graph(
-    shapes: Shapes,
-    ids: Sequence[int],
-    wanted: Callable[[int, list[int]], bool] | None = None,
-    rooms: Mapping[int, int | None] | None = None,
+    shapes: Shapes, ids: Sequence[int], rooms: Mapping[int, int | None] | None = None
 ) -> dict[int, list[Edge]]:
     """The edges of each of the whole objects ``ids``. The first edge says best where the object is.
 
-    Args:
-        wanted: is given an id and those that it would be tested against. If it says no, the id is left out.
-        rooms: the room of each thing. A thing is not above or next to one in another room.
+    ``rooms`` holds the room of each thing. A thing is not above or next to one in another room.
     """
-    everything, graph = layout.Layout([shapes.of([id_]) for id_ in ids]), {}
+    everything = layout.Layout([shapes.of([id_]) for id_ in ids])
     places = np.array([(rooms or {}).get(id_) or 0 for id_ in ids])
-    for own, id_ in enumerate(ids):
-        gaps = layout.box_gaps(layout.Layout([everything.shapes[own]]), everything)[0]
-        # Among those that touch, the large ones first: a support is large, however many fragments lie around.
-        order = np.lexsort((-everything.sizes, gaps))
-        rows = order[order != own][:NEAREST].tolist()
-        if wanted is None or wanted(id_, [ids[row] for row in rows]):
-            together = (places == places[own]) | (places * places[own] == 0)
-            graph[id_] = [Edge(kind, ids[row]) for kind, row in _edges(own, rows, everything, together)]
-    return graph
+    return {
+        id_: [Edge(kind, ids[row]) for kind, row in _edges(own, everything, places)]
+        for own, id_ in enumerate(ids)
+    }
 
 
-def _edges(
-    own: int, rows: list[int], everything: layout.Layout, together: np.ndarray
-) -> list[tuple[EdgeKind, int]]:
-    """The edges from one shape to those in ``rows``. ``together`` says which may share its room."""
+def _edges(own: int, everything: layout.Layout, rooms: np.ndarray) -> list[tuple[EdgeKind, int]]:
     shapes = everything.shapes
+    alone = layout.Layout([shapes[own]])
+    together = (rooms == rooms[own]) | (rooms * rooms[own] == 0)
+    # Among those that touch, the large ones first: a support is large, however many fragments lie around.
+    order = np.lexsort((-everything.sizes, layout.box_gaps(alone, everything)[0]))
+    rows = order[order != own][:NEAREST].tolist()
 
     def strongest(scores: Sequence[float], count: int = 1) -> list[int]:
         ranked = sorted(zip(scores, rows, strict=True), key=lambda pair: -pair[0])
@@ -52,7 +44,7 @@ def _edges(
 
     holders = strongest([contact.inside(shapes[own], shapes[row]) for row in rows])
     bases = strongest([contact.on(shapes[own], shapes[row]) for row in rows])
-    over = layout.above(layout.Layout([shapes[own]]), everything)[0] * together
+    over = layout.above(alone, everything)[0] * together
     carried = holders or any(contact.rests_on(shapes[own], shapes[row]) >= TRUE_FROM for row in bases)
     lower = [] if carried else strongest(over[rows].tolist(), NEAREST)
     below = sorted(lower, key=lambda row: -everything.highs[row, 2])[:1]

@@ -47,19 +47,19 @@ class RoomOptions:
     least_storey: float = 4.0  # the floor that a further storey needs
     standing_height: float = 0.8  # from here up, a storey has walls or furniture, and a roof has none
     least_standing: float = 1.0  # the area of those
-    wall_height: float = 1.4  # from here to the headroom, whatever is upright bounds a room
-    wall_foot: float = 0.2  # from here, so does whatever is known to be a wall
+    wall_height: float = 1.4  # an upright surface bounds a room if it reaches this high
+    wall_span: float = 0.7  # and is at least this tall
+    wall_foot: float = 0.2  # from here up, so does whatever is known to be a wall
     least_wall: float = 0.7  # the extent of the shortest wall; a lamp or a column is shorter
     closing: float = 0.5  # the widest gap in what was seen that is taken for floor
-    stairs: float = 0.5  # the width from which what is level at the walls' height is taken for stairs
-    lowest_ceiling: float = 1.8
     doorway: float = 1.5  # the widest opening between two rooms
-    widening: float = 1.5  # the least width of both, as a multiple of the opening's
-    door: float = 1.0  # an opening up to this wide is no stretch of a hallway, and may lead into one
-    hallway_widening: float = 1.15  # the least width of that hallway, as a multiple of the door's
+    threshold: float = 1.0  # the distance from an opening within which the space widens on both sides
+    widening: float = 1.5  # the least width there, as a multiple of the opening's
+    door: float = 1.2  # an opening up to this wide may lead into a hallway
+    hallway_widening: float = 1.25  # the least width of that hallway, as a multiple of the door's
     least_room: float = 1.5  # the area of the smallest room
     least_floor: float = 0.5  # that was seen in any room
-    enclosed: float = 0.75  # the share of its border that is wall, for a room which no camera entered
+    enclosed: float | None = 0.5  # the least share of wall in the border of a room that no camera entered
     same_room: float = 0.5  # the share of the smaller area that a room has in common with its earlier self
 
 
@@ -133,10 +133,18 @@ def find_rooms(
     else:
         if not (heights := cameras[cameras[:, 2] > 0, 2]).size:
             return []
+        # With a guessed scale, the gaps between furniture can pass for rooms that were seen from outside.
+        options = replace(options, enclosed=None)
         # Those of the floor's own storey are the lowest, and those of the next are about three times as high.
         scale = options.camera_height / float(np.median(heights[heights < 2 * np.quantile(heights, 0.15)]))
-    frame = floor_from_world * scale
-    regions = segment(Samples.of(model, centers, on_wall, frame, options.spacing), cameras * scale, options)
+    samples = Samples.of(model, centers, on_wall, floor_from_world * scale, options.spacing)
+    # The frames of an update need not show the earlier rooms.
+    entered = RoomLocator(earlier, floor_from_world).in_floor_frame(
+        np.reshape([own.center for own in earlier], (-1, 3))
+    )
+    regions = segment(
+        samples, np.r_[cameras * scale, entered * scale + [0, 0, options.camera_height]], options
+    )
     levels = np.unique([region.level for region in regions])
     storeys = np.cumsum(np.diff(levels, prepend=levels[:1]) > options.furniture)
     logger.info("Found %d rooms on %d storeys.", len(regions), len({*storeys}))
@@ -239,17 +247,16 @@ class _Plan:
         cells = self._cells_at(samples.points)
         self._shape = tuple(cells.max(axis=0) + self._steps(2 * options.closing))
 
-        is_high, is_level = rise > options.wall_height, samples.normals[:, 2] > options.level
-        # Treads above the camera show their undersides, which are lower than any ceiling.
-        is_under = (samples.normals[:, 2] < -options.level) & (rise < options.lowest_ceiling)
-        is_tread = (is_level | is_under) & (rise > options.furniture)
-        treads = self._closed(cells[is_tread], options.stairs / 2).view(np.uint8)
-        stairs = cv2.morphologyEx(treads, cv2.MORPH_OPEN, self._square(options.stairs))
-        on_stairs = cv2.dilate(stairs, self._square(2 * options.cell)).view(bool)[tuple(cells.T)]
-        is_wall = is_upright & np.where(samples.on_wall, rise > options.wall_foot, is_high & ~on_stairs)
-        self._walls = self._long_ones(self._closed(cells[is_wall], 2 * options.cell))
+        # A wall is tall in one place, unlike a lamp, a lintel or the steps of a staircase.
+        is_upright &= rise > options.wall_foot
+        tops, bottoms = np.full(self._shape, -np.inf), np.full(self._shape, np.inf)
+        np.maximum.at(tops, tuple(cells[is_upright].T), rise[is_upright])
+        np.minimum.at(bottoms, tuple(cells[is_upright].T), rise[is_upright])
+        tall = np.argwhere((tops > options.wall_height) & (tops - bottoms >= options.wall_span))
+        known = cells[is_upright & samples.on_wall]
+        self._walls = self._long_ones(self._closed(np.r_[tall, known], 2 * options.cell))
         self._free = _filled(self._closed(cells, options.closing)) & ~self._walls
-        is_floor = is_level & (np.abs(rise) < options.furniture / 2)
+        is_floor = (samples.normals[:, 2] > options.level) & (np.abs(rise) < options.furniture / 2)
         self._floor_points, self._floor_cells = samples.points[is_floor], tuple(cells[is_floor].T)
         self._floor = self._closed(cells[is_floor], 2 * options.cell)
 
@@ -269,26 +276,35 @@ class _Plan:
         # What was not seen bounds nothing, or a scan's ragged edge would make doorways.
         clearance = (_distances(~self._walls)[self._free] + 0.5) * options.cell
         basin, peaks, passes = _basins(self._free, clearance)
-        totals, merged = self._totals(basin, cameras), DisjointSet(range(len(peaks)))
+        tree = KDTree(np.argwhere(self._free), balanced_tree=False)
+        totals, merged = self._totals(basin, tree, cameras), DisjointSet(range(len(peaks)))
 
         def is_room(root: int) -> bool:
             area, floor, walled, unseen, visits = totals[root]
-            is_known = visits or walled >= options.enclosed * (walled + unseen)
+            is_known = visits or (options.enclosed and walled >= options.enclosed * (walled + unseen))
             return bool(area >= options.least_room and floor >= options.least_floor and is_known)
 
-        def is_doorway(first: int, second: int, half_width: float) -> bool:
-            narrow, wide = sorted(peaks[[first, second]] / half_width)
+        def widens(half_width: float, sides: np.ndarray) -> bool:
             least = options.hallway_widening if 2 * half_width <= options.door else options.widening
-            return bool(2 * half_width <= options.doorway and narrow >= least and wide >= options.widening)
+            return bool(sides.min() >= least * half_width and sides.max() >= options.widening * half_width)
+
+        def is_doorway(first: int, second: int, saddle: int) -> bool:
+            if 2 * clearance[saddle] > options.doorway or not widens(
+                clearance[saddle], peaks[[first, second]]
+            ):
+                return False
+            # A doorway is short, unlike a hallway that is as narrow.
+            near = np.array(tree.query_ball_point(tree.data[saddle], self._steps(options.threshold)))
+            roots = np.array([merged[own] for own in basin[near].tolist()])
+            sides = [clearance[near[roots == own]].max() for own in (first, second)]
+            return widens(clearance[saddle], np.array(sides))
 
         # First across all that is no doorway. Then a niche or a glimpse joins the room that it opens into.
-        for last_round, (first, second, half_width) in product((False, True), passes):
+        for last_round, (first, second, saddle) in product((False, True), passes):
             first, second = merged[first], merged[second]
             if first == second:
                 continue
-            if not (
-                is_room(first) and is_room(second) if last_round else is_doorway(first, second, half_width)
-            ):
+            if not (is_room(first) and is_room(second) if last_round else is_doorway(first, second, saddle)):
                 merged.merge(first, second)
                 peaks[merged[first]] = max(peaks[first], peaks[second])
                 totals[merged[first]] = totals[first] + totals[second]
@@ -297,7 +313,7 @@ class _Plan:
         labels[self._free] = np.array([root + 1 if is_room(root) else 0 for root in roots], int)[basin]
         return labels
 
-    def _totals(self, basin: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    def _totals(self, basin: np.ndarray, tree: KDTree, cameras: np.ndarray) -> np.ndarray:
         """[B, 5] each basin's area, seen floor, border on walls, border on the unseen, and cameras."""
         free, cell, around = self._free, self._options.cell, np.ones((3, 3), np.uint8)
         walled, unseen = (
@@ -305,7 +321,7 @@ class _Plan:
         )
         # The floor under a camera is often not seen.
         reach = self._steps(self._options.apart)
-        nearest = KDTree(np.argwhere(free)).query(self._cells_at(cameras), distance_upper_bound=reach)[1]
+        nearest = tree.query(self._cells_at(cameras), distance_upper_bound=reach)[1]
         visits = np.bincount(nearest, minlength=len(basin) + 1)[:-1]
         columns = np.full(len(basin), cell**2), self._floor[free] * cell**2, walled, unseen, visits
         return np.stack([np.bincount(basin, own) for own in columns], axis=1)
@@ -313,7 +329,7 @@ class _Plan:
     def _region(self, mask: np.ndarray, corner: np.ndarray, floor: np.ndarray) -> Region:
         contours = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
         contour = max(contours, key=cv2.contourArea)
-        outline = self._places(corner + cv2.approxPolyDP(contour, 1.5, closed=True)[:, 0, ::-1])
+        outline = self._places(corner + cv2.approxPolyDP(contour, 1, closed=True)[:, 0, ::-1])
         if len(outline) < 3:
             outline = self._places(corner + cv2.boxPoints(cv2.minAreaRect(contour))[:, ::-1])
         is_clockwise = cv2.contourArea((outline - outline[0]).astype(np.float32), oriented=True) < 0
@@ -359,13 +375,12 @@ def _distances(mask: np.ndarray) -> np.ndarray:
     return cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
 
 
-def _basins(
-    free: np.ndarray, heights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[tuple[int, int, float]]]:
+def _basins(free: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[list[int]]]:
     """The watershed of the ``heights`` [C] on the free cells.
 
     Returns:
         Each cell's basin, each basin's peak, and the highest pass between each two basins, highest first.
+        A pass is the two basins, and the row of its saddle.
     """
     own, (x, y) = np.arange(len(heights)), np.nonzero(free)
     rows = np.full(free.shape, -1, np.int32)
@@ -381,8 +396,8 @@ def _basins(
     pairs = pairs[basin[pairs[:, 0]] != basin[pairs[:, 1]]]
     pairs = pairs[np.argsort(-heights[pairs].min(axis=1), kind="stable")]
     pairs = pairs[np.sort(np.unique(np.sort(basin[pairs]), axis=0, return_index=True)[1])]
-    first, second = basin[pairs].T.tolist()
-    return basin, peaks, [*zip(first, second, heights[pairs].min(axis=1).tolist(), strict=True)]
+    saddles = pairs[np.arange(len(pairs)), heights[pairs].argmin(axis=1)]
+    return basin, peaks, np.c_[basin[pairs], saddles].tolist()
 
 
 def _numbered(

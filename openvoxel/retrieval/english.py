@@ -38,6 +38,9 @@ _BE = "(?:'s|'re| is| are)"
 _ORDINAL = rf"(?P<rank>{'|'.join(ORDINALS)}|[1-9]\d?(?:st|nd|rd|th))"
 _RANKED = rf"(?:{_ORDINAL}[ -])?"
 _AMOUNT = rf"(?P<amount>\d*\.?\d+|(?:half )?an?|{'|'.join(NUMBERS)}) ?(?P<unit>{'|'.join(METRES)})"
+_STOREY = "(?:floor|storey|story|level)"
+_HAS = "(?:has|have|contains?|holds?)"
+_PLACE_END = r"(?=$|[,.?!]| (?:that|which|is|and|or|on|in|by|next|near|with|between|under|above|to)\b)"
 _SCENE = r"(?: (?:in )?here| in total| altogether)"
 
 
@@ -74,6 +77,15 @@ def _measure(how: str, what: str) -> re.Pattern[str]:
     return _pattern(rf"^(?:how (?:{how}){_BE}|(?:what{_BE} )?(?:the )?(?:{what}) of) (?P<thing>.+)$")
 
 
+def _place(noun: str, link: str) -> re.Pattern[str]:
+    """The question "which room is it in", in its several orders."""
+    which, can = rf"(?:which|what) {noun}s?", "(?:can|do|will) (?:i|we|you) find|did i (?:put|leave)"
+    return _pattern(
+        rf"^(?:{link} {which}(?:{_BE}| {can})|{which}(?:(?:{_BE}| {can})(?=.+ {link}$)| {_HAS}(?! no ))) "
+        rf"(?P<thing>.+?)(?: located)?(?: {link}(?: it| them)?)?$"
+    )
+
+
 def _ranked(pattern: str) -> re.Pattern[str]:
     return _words(f"{_RANKED}(?:{pattern})")
 
@@ -103,6 +115,8 @@ LEAD_IN = _pattern(
 # Any other verb before "the", as in "open the door".
 COMMAND = _pattern(r"^(?:(?!(?:all|both|not|and|or|of)\b)[a-z]+(?: up)?|(?:switch|turn) (?:on|off)) (?=the )")
 QUESTIONS: dict[Ask, re.Pattern[str]] = {
+    "room": _place("room", "in"),
+    "storey": _place(_STOREY, "on"),
     "count": _pattern(
         r"^(?:how many|count|(?:what is )?the number of) (?P<thing>.+?)"
         rf"(?: are there| do (?:you|i|we) (?:see|have)| can you see| does the \w+ have| are(?={_SCENE}|$))?"
@@ -156,14 +170,44 @@ REWRITES = [
         (r",? (?:when|if|as) (?:you(?:'re| are)? )?(?:face|facing|look(?:ing)? at) (?:it|them)\b", ""),
         (r"^it has ", "something with "),
         (r",? and it(?:'s| is) ", ". It is "),
+        (r"^(?:which|what) (\w+(?: \w+)?) is (?:the )?(largest|biggest|smallest)[ ?.]*$", r"the \2 \1"),
+        (r"^(?:which|what) (\w*rooms) (?:are there|does .+ have)", r"the \1"),
+        (r"^(.+) (is|are) ((?:in|on) (?:which|what) \w+)[ ?.]*$", r"\3 \2 \1"),
         (r"\bnon-(\w+) (\w+)", r"\2 that is not \1"),
     )
 ]  # fmt: skip
-# The map knows nothing of rooms.
+
+# Rooms and storeys. The kinds of room are left to their list.
+# Wordings that come to others, if the group "room" is one.
+ROOM_REWRITES = [
+    (_pattern(pattern), replacement)
+    for pattern, replacement in (
+        (rf"^what does (?P<room>.+) {_HAS}[ ?.]*$", r"what is in \g<room>"),
+        (rf"^(how many .+) does (?P<room>.+) {_HAS}[ ?.]*$", r"\1 are in \g<room>"),
+        (rf"^does (?P<room>.+?) {_HAS} (.+?)[ ?.]*$", r"is there \2 in \g<room>"),
+        (r"\bthe same (?P<room>room) as\b", "the room with"),
+        (rf"\b(?P<room>\w+) (?:(?:that |which )?{_HAS} no|with no|without)\b", r"\g<room> not with"),
+        (rf"(?<!^which )(?<!^what )\b(?P<room>\w+) (?:that |which )?{_HAS}\b", r"\g<room> with"),
+        (r"\b(?P<room>\w+(?: \d+)?),? (?:or|and) in ", r"\g<room> or "),
+        (rf"\b(corner|{_MIDDLE}|end|side) of (?P<room>the \w+(?: room)?)", r"\1 in \g<room>"),
+        (rf"(?<=\w )(?<!the )(?<!from )(?<!\b(?:in|an|or) )(?P<room>(?:up|down)stairs){_PLACE_END}",
+         r"in \g<room>"),
+    )
+]  # fmt: skip
+WHICH_ROOMS = _words("(?:which|what) rooms")
+ROOM_LIST = _pattern(r",? (?:or|and) |, ")
+NUMBERED = _pattern(rf"(?:{_ORDINAL} )?(?P<noun>[a-z ]+?)(?: (?P<number>\d{{1,9}}))?")
+STOREY = _pattern(
+    rf"(?P<upper>upstairs|upper {_STOREY}s?)|downstairs|{_STOREY} (?P<number>\d{{1,9}})"
+    rf"|(?:(?P<top>top|highest)|ground|bottom|lower|lowest|{_ORDINAL}) {_STOREY}"
+)
+STOREY_FIRST = _pattern(rf"^(upstairs|downstairs|(?:top|ground|{'|'.join(ORDINALS)})[ -]{_STOREY}) (?=\w)")
+STOREYS = _pattern("storeys|stories|floors")
+# These are left out, unless they are rooms of the map.
 ROOM = _words(
     rf"(?:in|of) (?:{DEFINITE}) (?:(?P<room>kitchen(?:ette)?|bathroom|bedroom|office|hall(?:way)?|corridor"
     r"|lounge|garage|\w+ ?room|\w+ area)|room|scene|flat|apartment|house|scan)"
-    r"(?=$|[,.]| (?:that|which|is|and|on|in|by|next|near|with|between|under|above|to)\b)"
+    rf"{_PLACE_END}"
 )
 
 # Noun phrases.
@@ -314,7 +358,7 @@ KEYWORDS = frozenset(
         *ORDINALS, *COLOURS, "between", "behind", "beside", "under", "underneath", "beneath", "below",
         "above", "inside", "opposite", "closest", "nearest", "farthest", "furthest", "largest", "biggest",
         "smallest", "tallest", "leftmost", "rightmost", "right", "front", "corner", "middle", "within",
-        "except", "facing",
+        "except", "facing", "bedroom", "hallway", "upstairs", "downstairs", "storey", "storeys",
     )
 )  # fmt: skip
 # The dictionary is American.

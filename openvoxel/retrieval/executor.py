@@ -9,14 +9,19 @@ import numpy as np
 from openvoxel.errors import QueryError
 from openvoxel.geometry.ramp import ramp
 from openvoxel.relations.layout import Viewpoint
+from openvoxel.retrieval import english
 from openvoxel.retrieval.attributes import Attributes
 from openvoxel.retrieval.candidates import TIE_BREAK, Candidates, Condition, any_of
 from openvoxel.retrieval.options import RetrievalOptions
 from openvoxel.retrieval.plan import COMPARISONS, Plan, Relation
+from openvoxel.retrieval.rooms import RoomIndex, listed
 from openvoxel.retrieval.scorer import FEATURES, NEVER, PhraseScorer
 from openvoxel.retrieval.space import NEEDS_A_VIEW, SIDES, SpatialContext
+from openvoxel.scenemap.entries import Room
 
 OUTERMOST = ("leftmost", "rightmost", "frontmost", "rearmost")
+IN_A_ROOM = ("in", "on", "part of")
+WITHIN_SIGHT = ("near", "above", "under", "opposite", *SIDES)
 ANY_THING_ODDS = (-1, 3)  # log odds: from an unnamed fragment to a named thing
 SIZE_WORDS = {"big": 1, "large": 1, "tall": 1, "long": 1, "small": -1, "little": -1, "short": -1}
 
@@ -29,19 +34,23 @@ class PlanExecutor:
         scorer: scores the entries against a noun phrase.
         attributes: tests colours and materials.
         space: tests spatial relations.
+        rooms: tells which rooms some words mean.
     """
 
     scorer: PhraseScorer
     attributes: Attributes
     space: SpatialContext
     options: RetrievalOptions = field(default_factory=RetrievalOptions)
+    rooms: RoomIndex = field(default_factory=RoomIndex)
     notes: list[str] = field(default_factory=list)
 
     def candidates(
         self, plan: Plan, viewpoint: Viewpoint | None = None, *, in_view: bool = False
     ) -> Candidates:
         """The ranked candidates for a plan: all that may match, and a few that do not. No two overlap."""
-        self.scorer.prepare([inner.phrase for inner in plan.walk()])
+        self.scorer.prepare([own.phrase for own in plan.walk() if self.rooms.of_plan(own) is None])
+        places = [relation for relation in plan.relations if self._is_to_a_room(relation, IN_A_ROOM)]
+        relations = [relation for relation in plan.relations if relation not in places]
         if plan.facing:
             faced = self._anchor(plan.facing, None, self.options.few_anchors)
             if faced is None:
@@ -53,13 +62,15 @@ class PlanExecutor:
                 self._anchor(own, viewpoint, self._limit(r), from_camera and r.kind in SIDES)
                 for own in r.anchors
             ]
-            for r in plan.relations
+            for r in relations
         ]
-        pairs = [*zip(plan.relations, anchors, strict=True)]
+        pairs = [*zip(relations, anchors, strict=True)]
         # "The dial on the radio" is a part of it too, unlike "the jar on the bench".
         owning = ("part of",) if self.scorer.lexicon.is_place(plan.target) else ("part of", "on")
         owners = [a for r, own in pairs if r.kind in owning and not r.negated for a in own if a]
         found = self._by_category(plan, owners)
+        for relation in places:
+            found = self._in_rooms(found, relation)
         is_sided = any(r.kind in (*SIDES, *OUTERMOST) and not r.negated for r in plan.relations)
         if from_camera and (in_view or is_sided):
             found = self._with_relation(found, Relation("in view"), [], None)
@@ -90,6 +101,48 @@ class PlanExecutor:
         for condition in found.conditions:
             is_firm &= condition.truth >= options.every_truth * condition.truth[chosen].max(initial=0)
         return found.take(chosen[is_firm[chosen] | (chosen == chosen[:1])])
+
+    def fitting_rooms(self, plan: Plan) -> list[Room]:
+        """The rooms of a plan whose target is a room or a storey."""
+        rooms = self.rooms.of_plan(plan)
+        if rooms is None:
+            rooms = self.rooms.rooms  # of all storeys
+        elif self.rooms and not rooms:
+            self.notes.append(f"The map has no {plan.target!r}. Its rooms are: {listed(self.rooms.rooms)}.")
+        elif (said := english.STOREY.fullmatch(english.plain(plan.target))) and said["rank"] and rooms:
+            self.notes.append(f"{plan.target!r} was read as storey {rooms[0].storey}; the lowest is 0.")
+        size = sum(SIZE_WORDS.get(word, 0) for word in plan.attributes)
+        picks = [Relation("largest" if size > 0 else "smallest")] * bool(size)
+        left_out = [word for word in plan.attributes if word not in SIZE_WORDS]
+        for relation in sorted([*plan.relations, *picks], key=lambda own: own.kind in COMPARISONS):
+            if self._is_to_a_room(relation, (*IN_A_ROOM, "is")):
+                ids = [room.id for room in self.fitting_rooms(relation.anchors[0])]
+            elif relation.kind in ("carrying", "holding"):
+                held = self.matches(self.candidates(relation.anchors[0]), every=True).rows
+                ids = [self.scorer.objects[row].room or 0 for row in held]
+            elif relation.kind in ("largest", "smallest"):
+                order = sorted(rooms, key=lambda room: room.area, reverse=relation.kind == "largest")
+                ids = [room.id for room in order[relation.rank - 1 : relation.rank]]
+            else:
+                left_out.append(str(relation))
+                continue
+            rooms = [room for room in rooms if (room.id in ids) != relation.negated]
+        self.notes.extend(f"The map does not know {own!r} of a room, so it was left out." for own in left_out)
+        return rooms
+
+    def _is_to_a_room(self, relation: Relation, kinds: tuple[str, ...]) -> bool:
+        return relation.kind in kinds and self.rooms.of_plan(relation.anchors[0]) is not None
+
+    def _in_rooms(self, found: Candidates, relation: Relation) -> Candidates:
+        [place] = relation.anchors
+        if not (self.rooms and (locator := self.rooms.locator)):
+            self.notes.append(f"The map knows no rooms, so {place.target!r} was left out.")
+            return found
+        ids = {room.id for room in self.fitting_rooms(place)}
+        # A room's door may as well stand on the other side of its wall.
+        own = self.space.rooms_of(found.rows, locator, bordering=relation.kind == "part of")
+        truth = np.array([ids.isdisjoint(rooms) == relation.negated for rooms in own], float)
+        return found.after(Condition.without_anchors("not " * relation.negated + f"in {place.target}", truth))
 
     def _anchor(
         self, plan: Plan, viewpoint: Viewpoint | None, limit: int, in_view: bool = False
@@ -122,6 +175,9 @@ class PlanExecutor:
             preference += log_odds * (
                 TIE_BREAK if self.scorer.lexicon.head(plan.phrase).is_all else options.detail
             )
+            if self.rooms and plan.target not in self.scorer.lexicon:
+                ids = {room.id for room in self.rooms.leading(plan.target)}
+                preference += options.room * np.array([entry.room in ids for entry in objects])
             # Once its whole is named, being a part and being small no longer count against it.
             lifted = np.isin(FEATURES, ("part", "size")) * self.scorer.calibration.weights
             worth = options.owned - scores.features @ lifted
@@ -166,6 +222,8 @@ class PlanExecutor:
             viewpoint = self._viewpoint(found, relation, viewpoint)
             others = [(anchor.rows, anchor.beliefs) for anchor in anchors]
             table = self.space.table(relation, found.rows, self._membership(found), others, viewpoint)
+            if self.rooms and relation.kind in WITHIN_SIGHT:
+                table = table * self._openness(found.rows, anchors[0].rows)
         for axis, (anchor, plan) in enumerate(zip(anchors, relation.anchors, strict=True), 1):
             weights = self._membership(anchor) if plan.every or relation.negated else anchor.beliefs
             table = table * np.expand_dims(weights, [n for n in range(table.ndim) if n != axis])
@@ -178,6 +236,14 @@ class PlanExecutor:
         if relation.negated:
             truth = 1 - (truth if relation.kind in COMPARISONS else ramp(truth, *self.options.denied))
         return found.after(Condition("not " * relation.negated + relation.kind, truth, partners.T))
+
+    def _openness(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """[T, A] 1 within a room, less through a wall, and 0 through a floor."""
+        storeys = {room.id: room.storey for room in self.rooms.rooms}
+        places = np.array([(own.room or 0, storeys.get(own.room or 0, 0)) for own in self.scorer.objects])
+        same_room, same_storey = (np.equal.outer(own[rows], own[others]) for own in places.T)
+        is_unknown = np.outer(places[rows, 0], places[others, 0]) == 0
+        return np.where(same_room | is_unknown, 1, self.options.through_wall * same_storey)
 
     def _membership(self, found: Candidates) -> np.ndarray:
         """[C] how surely each candidate is among the things that the words so far describe."""

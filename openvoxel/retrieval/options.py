@@ -19,6 +19,8 @@ class RetrievalOptions:
     detail: float = 0.3  # preference for each unit of log odds, where a phrase says more than a name
     visible: float = 0.4  # preference for what the query's view shows
     size: float = 0.25  # preference for each unit of log(voxels), where the phrase says "big" or "small"
+    room: float = 1.5  # preference for the room that a phrase starts with, as in "bathroom sink"
+    through_wall: float = 0.2  # the share of its truth that a relation keeps from one room to another
     owned: float = 2.0  # log odds that a part gains when its whole is named
     unnamed: tuple[float, float] = (0.05, 0.4)  # an entry's confidence: from a fragment to "any thing"
     least_candidates: int = 12  # kept however unlikely they are, to serve as runners-up

@@ -10,6 +10,7 @@ from openvoxel.retrieval import english
 from openvoxel.retrieval.lexicon import Lexicon
 from openvoxel.retrieval.phrases import Attachment, PhraseParser
 from openvoxel.retrieval.plan import Ask, Plan, within_limits
+from openvoxel.retrieval.rooms import RoomIndex
 
 # The prior of each other parse, against 1 for the first.
 OTHER_ATTACHMENT = 0.6
@@ -26,7 +27,7 @@ class Parse:
     notes: tuple[str, ...] = ()  # on words that it changed or left out
 
 
-def parse(query: str, lexicon: Lexicon) -> list[Parse]:
+def parse(query: str, lexicon: Lexicon, rooms: RoomIndex | None = None) -> list[Parse]:
     """Parses a query into its possible plans, the likeliest first.
 
     A query has several if a relation may attach to more than one noun, if words may be a place or a
@@ -54,7 +55,7 @@ def parse(query: str, lexicon: Lexicon) -> list[Parse]:
             ("previous", "relation", OTHER_ATTACHMENT),
         ]
         for attachment, doubts, weight in ways:
-            phrases = PhraseParser(lexicon, attachment, doubts)
+            phrases = PhraseParser(lexicon, rooms or RoomIndex(), attachment, doubts)
             plan = within_limits(_query(corrected, phrases))
             parses.setdefault(str(plan), Parse(plan, prior * weight, (*said, *phrases.notes)))
     return sorted(parses.values(), key=lambda parsed: -parsed.prior)
@@ -67,6 +68,10 @@ def _corrected(text: str, corrections: dict[str, str]) -> str:
 def _query(text: str, phrases: PhraseParser) -> Plan:
     for pattern, replacement in english.REWRITES:
         text = pattern.sub(replacement, text, count=1)
+    for pattern, replacement in english.ROOM_REWRITES:
+        for said in reversed([*pattern.finditer(text)]):
+            if phrases.is_room(said["room"]):
+                text = text[: said.start()] + said.expand(replacement) + text[said.end() :]
     sentences, facing = [], None
     for sentence in english.SENTENCE_END.split(text):
         sentence = english.TAIL.sub("", sentence)
@@ -85,7 +90,8 @@ def _query(text: str, phrases: PhraseParser) -> Plan:
         # "Facing the two lamps, the one on the left" is one of them.
         plan = replace(plan, target=faced.target, attributes=[*plan.attributes, *faced.attributes])
     other = None if to is None else phrases.clause(to)
-    return replace(plan, facing=faced, ask=ask, to=other, every=plan.every or ask == "count")
+    every = plan.every or ask == "count" or (ask == "room" and bool(english.WHICH_ROOMS.search(text)))
+    return replace(plan, facing=faced, ask=ask, to=other, every=every)
 
 
 def _question(sentence: str) -> tuple[Ask, str, str | None]:

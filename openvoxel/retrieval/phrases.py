@@ -10,6 +10,8 @@ from openvoxel.errors import QueryError
 from openvoxel.retrieval import english
 from openvoxel.retrieval.lexicon import Lexicon
 from openvoxel.retrieval.plan import COMPARISONS, MAX_RELATIONS, TOO_MANY_RELATIONS, Kind, Plan, Relation
+from openvoxel.retrieval.rooms import RoomIndex
+from openvoxel.scenemap.entries import UNKNOWN_ROOM
 
 # Which noun a relation attaches to: as is usual in English, always the first, or the one just before it.
 Attachment = Literal["usual", "first", "previous"]
@@ -28,6 +30,7 @@ class _Step:
 @dataclass
 class PhraseParser:
     lexicon: Lexicon
+    rooms: RoomIndex
     attachment: Attachment = "usual"
     doubts: Literal["relation", "description"] = "relation"  # how to read words that may be either
     antecedent: str | None = None  # what "it" stands for as an anchor
@@ -40,12 +43,8 @@ class PhraseParser:
         """The plan of a noun phrase and all the relations that follow it."""
         rest = english.EVERY.sub("", text)
         every, extra = bool(english.EVERY.match(text)), []
-        for room in english.ROOM.finditer(rest):
-            if room["room"]:
-                self.notes.append(f"The map knows no rooms, so {room[0]!r} was left out.")
-        rest = english.BEYOND.sub(
-            "not within", " ".join(english.ROOM.sub("", rest).split()).replace(" ,", ",")
-        )
+        rest = " ".join(english.ROOM.sub(self._if_on_the_map, rest).split()).replace(" ,", ",")
+        rest = english.BEYOND.sub("not within", rest)
         if (inverse := english.INVERSE.search(rest)) and self._links_to(inverse["thing"], "with"):
             link = inverse["link"].lower().removesuffix(" top")
             kind = next(kind for kind, pattern in english.LINKS.items() if pattern.fullmatch(link))
@@ -71,6 +70,26 @@ class PhraseParser:
         is_one = any(relation.kind in COMPARISONS and not relation.negated for relation in relations)
         return replace(plan, relations=relations, every=(every or plan.every) and not is_one)
 
+    def is_room(self, words: str) -> bool:
+        """Whether a noun phrase is about rooms or storeys, in a scene that has some."""
+        if not self.rooms:
+            return False
+        words = _without_filler(english.ASIDE.sub("", english.EVERY.sub("", words.strip())))[0]
+        return self.rooms.named(replace(self, notes=[])._noun(words).target) is not None
+
+    def _if_on_the_map(self, place: re.Match[str]) -> str:
+        """The words of a place such as "in the kitchen", or none if they cannot narrow the search."""
+        if not place["room"]:
+            is_told_apart = place[0].lower().endswith("room") and place.string[place.end() :].startswith(
+                " with "
+            )
+            return place[0] * (is_told_apart and bool(self.rooms))
+        if self.is_room(place["room"]):
+            return place[0]
+        lacks = "no such kind of room" if self.rooms else "no rooms"
+        self.notes.append(f"The map knows {lacks}, so {place[0]!r} was left out.")
+        return ""
+
     def _without_picks(self, text: str) -> tuple[str, list[Relation]]:
         """Takes out "on the left" and the like, unless they follow another noun and so belong to that."""
         picks = []
@@ -80,7 +99,7 @@ class PhraseParser:
                 is_own = (
                     kind == "in view" or self.attachment == "first" or re.search(r",|\b(?:is|and)\b", joint)
                 )
-                if is_own or not self._split(kept)[1]:
+                if is_own or all(self.is_room(step.phrase) for step in self._split(kept)[1]):
                     picks.append(Relation(kind, negated=_negates(joint), rank=english.rank(found)))
                     after = text[found.end() :]
                     text = kept + ("," if "," in joint and after.startswith(" ") else "") + after
@@ -116,6 +135,10 @@ class PhraseParser:
     def _is_relation(self, subject: str, link: str, anchor: str) -> bool:
         if english.PRONOUN.match(anchor):
             return bool(self.antecedent) and anchor.lower() in ("it", "them")
+        if (link in ("in", "on", "of", "from") and self.is_room(anchor)) or (
+            link == "with" and anchor and self.is_room(subject)
+        ):
+            return True
         if not (re.search(r"\w", anchor) and self._links_to(anchor, link)):
             return False
         # "A jar to keep under the rack" may say what it is for, and "the box with the lid" how it looks.
@@ -153,6 +176,10 @@ class PhraseParser:
         """Whether the later relation attaches to the clause's first noun, and not to the anchor before it."""
         if re.search(r",|\b(?:and|but)\b", later.before) or (later.kind == "is" and first.kind != "is"):
             return True
+        if self.is_room(first.phrase):
+            # "In the room with the bed" says which room, but "in the kitchen on the table" does not.
+            is_bare = english.plain(first.phrase) == UNKNOWN_ROOM or self.attachment == "previous"
+            return not (self.is_room(later.phrase) or (later.kind == "carrying" and is_bare))
         if later.kind == "part of" or first.kind == "is" or self.attachment == "previous":
             return False
         is_support, compares = first.kind in ("on", "in"), later.kind in COMPARISONS
@@ -204,8 +231,19 @@ class PhraseParser:
                 raise QueryError(*TOO_MANY_RELATIONS)
             relations.append(Relation("part of", [self._thing("'s ".join(owners))]))
             phrase = own
+        plan = self._noun(phrase)
+        return replace(plan, relations=[*relations, *plan.relations])
+
+    def _noun(self, phrase: str) -> Plan:
+        """A noun with the words before it."""
+        relations: list[Relation] = []
         is_one = bool(re.match(r"(?i)an? |one of", phrase))
         phrase = english.COUNTED.sub("", english.ARTICLE.sub("", phrase))
+        if self.rooms and self.rooms.named(phrase) is not None:
+            return Plan(phrase)  # "top floor", "second bedroom"
+        if self.rooms and (storey := english.STOREY_FIRST.match(phrase)):
+            relations.append(Relation("in", [Plan(storey[1])]))
+            phrase = phrase[storey.end() :]
         for kind, pattern in english.PICKS_BEFORE.items():
             if (
                 (found := pattern.match(phrase))

@@ -23,8 +23,9 @@ Pick = Literal[
 ]  # fmt: skip
 Kind = Literal[Link, Pick]
 Ask = Literal[
-    "find", "count", "exists", "height", "length", "width", "size", "elevation", "distance", "colour", "where"
-]
+    "find", "count", "exists", "height", "length", "width", "size", "elevation", "distance", "colour",
+    "where", "room", "storey",
+]  # fmt: skip
 COMPARISONS = frozenset(("closest", "farthest", *get_args(Pick))) - {"in corner", "in view"}
 MAX_RELATIONS = 8
 TOO_MANY_RELATIONS = f"the query has more than {MAX_RELATIONS} relations.", "Ask with fewer."
@@ -62,9 +63,9 @@ class Relation:
 @with_config(_CHECKED)
 @dataclass(frozen=True)
 class Plan:
-    """A thing to find, and what to say of it."""
+    """A thing or a room to find, and what to say of it."""
 
-    target: _Words = ""  # a name or a description; empty where any thing will do
+    target: _Words = ""  # a name, a description, a room or a storey; empty where any thing will do
     attributes: Annotated[list[_Words], Field(max_length=12)] = field(default_factory=list)
     relations: list[Relation] = field(default_factory=list)
     every: bool = False  # each instance, and not only the best

@@ -9,8 +9,10 @@ import numpy as np
 
 from openvoxel.errors import QueryError
 from openvoxel.relations.contact import gap
+from openvoxel.retrieval import room_answers
 from openvoxel.retrieval.executor import PlanExecutor
 from openvoxel.retrieval.plan import Plan
+from openvoxel.retrieval.rooms import with_article
 from openvoxel.retrieval.search import SearchResult, Value, find_by_plan
 from openvoxel.scenemap.entries import SceneObject
 
@@ -21,9 +23,19 @@ NAMED_KINDS = 8  # in one sentence
 def with_answer(result: SearchResult, executor: PlanExecutor) -> SearchResult:
     """The result with its value and its sentence filled in."""
     plan = result.plan or Plan()
+    if plan.to and any(map(executor.rooms.are_asked_for, (plan, plan.to))):
+        raise QueryError(*room_answers.NOT_OF_A_ROOM)
     if plan.to and result.matches:
         return _with_distance(result, plan.to, executor)
-    value, sentence = _answer(plan, [executor.space.row_of(own.ids[0]) for own in result.matches], executor)
+    rows = [executor.space.row_of(own.ids[0]) for own in result.matches]
+    if executor.rooms.are_asked_for(plan):
+        value, sentence = room_answers.about_rooms(plan, result.rooms, executor)
+    elif plan.ask in ("room", "storey") and rows:
+        entries = [executor.space.objects[row] for row in rows]
+        result = replace(result, rooms=room_answers.rooms_holding(entries, executor.rooms))
+        value, sentence = room_answers.whereabouts(plan, entries, executor.rooms)
+    else:
+        value, sentence = _answer(plan, rows, executor)
     return replace(result, value=value, sentence=sentence)
 
 
@@ -42,8 +54,9 @@ def _answer(plan: Plan, rows: list[int], executor: PlanExecutor) -> tuple[Value,
         colour = executor.attributes.colour(rows[0])
         return colour, f"The {first.category} is {colour}."
     if plan.ask == "where":
-        place = f"at ({', '.join(f'{own:.4g}' for own in first.center)})"
-        return first.center, f"The {first.category} is {', '.join(filter(None, [_place(first), place]))}."
+        rooms = [f"in {with_article(room)}" for room in room_answers.rooms_holding([first], executor.rooms)]
+        places = [_place(first), *rooms, f"at {room_answers.coordinates(first.center)}"]
+        return first.center, f"The {first.category} is {', '.join(filter(None, places))}."
     if plan.ask != "elevation":
         return _size(plan, first, executor.space.scale())
     if first.above_floor is None:

@@ -81,7 +81,9 @@ def find_by_parses(
     for parsed in parses:
         if best is None or parsed.prior > worth:
             found = find_by_plan(parsed.plan, replace(executor, notes=[*parsed.notes]))
-            own = parsed.prior * found.matches[0].belief if found.matches else 0.0
+            own = (
+                parsed.prior * found.matches[0].belief if found.matches else parsed.prior * bool(found.rooms)
+            )
             logger.info(
                 "The plan %s has %d matches, and the weight %.2f.", parsed.plan, len(found.matches), own
             )
@@ -95,6 +97,9 @@ def find_by_parses(
 
 def find_by_plan(plan: Plan, executor: PlanExecutor) -> SearchResult:
     """Carries out one plan."""
+    if executor.rooms.are_asked_for(plan):
+        rooms = executor.fitting_rooms(plan)
+        return SearchResult([], [], plan, notes=[*dict.fromkeys(executor.notes)], rooms=rooms)
     found = executor.candidates(plan)
     chosen = np.isin(found.rows, executor.matches(found, every=plan.every).rows)
     if (

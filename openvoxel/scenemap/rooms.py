@@ -15,6 +15,8 @@ from openvoxel.settings import built_in_prompt
 
 # A map may have no scale, so lengths are shares of the map's own.
 REACH = 0.5  # of the root of a room's area: how far outside its outline a thing may be and still belong to it
+IN_WALL = 0.1  # of the smallest such root: how far outside an outline its wall reaches
+LEAST_SHARE = 0.02  # of a surface, by which it runs along a room
 UNDER_FLOOR = 0.05  # of the storeys' spacing: how far under a floor a point may be and still belong to it
 # Evidence for a kind of room. Each is multiplied by the confidence in the thing's name.
 TELLS, HINTS = 3.0, 1.0  # a hint is shared among the kinds that list it
@@ -45,6 +47,13 @@ class RoomLocator:
         near = np.flatnonzero(outside <= REACH * self._sides).tolist()
         row = min(near, key=lambda own: (-self.rooms[own].storey, outside[own]), default=None)
         return None if row is None else self.rooms[row]
+
+    def rooms_along(self, points: np.ndarray) -> list[Room]:
+        """The rooms in which, or in whose walls, several of a surface's [P, 3] points lie."""
+        outside, storeys = self.distances(points), np.array([room.storey for room in self.rooms])
+        is_own_storey = storeys == np.where(np.isfinite(outside), storeys, -1).max(axis=1, keepdims=True)
+        shares = (is_own_storey & (outside <= IN_WALL * self._sides.min())).mean(axis=0)
+        return [room for room, share in zip(self.rooms, shares, strict=True) if share >= LEAST_SHARE]
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """[P, R] how far each point is outside each outline: negative inside, infinite under the floor."""
