@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -63,6 +64,7 @@ def run(
     drop_corrections: bool = False,
     metres_per_unit: float | None = None,
     splat: str | PathLike[str] | None = None,
+    scheduler: str | None = None,
 ) -> Scene:
     """Build a capture's voxels, group them into objects, caption those, and open the result.
 
@@ -85,11 +87,13 @@ def run(
         drop_corrections: go on if new groups lack an object that was corrected.
         metres_per_unit: the length of one unit of the capture's world.
         splat: a Gaussian splat of the capture's photos, which takes the place of a fit.
+        scheduler: the address of a Dask scheduler, whose workers then run the models.
 
     Raises:
         OpenVoxelError: for bad input or set-up. Finished work is kept.
     """
     from openvoxel.models.chat.servers import Servers
+    from openvoxel.models.workers import THIS_PROCESS
     from openvoxel.pipeline import runner
     from openvoxel.pipeline.inputs import as_capture
     from openvoxel.pipeline.request import Request
@@ -106,8 +110,14 @@ def run(
         drop_corrections=drop_corrections,
         metres_per_unit=metres_per_unit,
     )
-    with as_capture(capture, request.scene) as path:
-        runner.run(replace(request, capture=path), progress or Progress())
+    progress, workers = progress or Progress(), THIS_PROCESS
+    with ExitStack() as stack:
+        if scheduler:
+            from openvoxel.batch.workers import workers_at
+
+            workers = stack.enter_context(workers_at(scheduler, device, progress))
+        path = stack.enter_context(as_capture(capture, request.scene))
+        runner.run(replace(request, capture=path), progress, workers=workers)
     return open(scene, device=device, chat_url=chat_url)
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image, ImageOps
 
-from openvoxel.captioning.chat_captions import ChatCaptioner
+from openvoxel.captioning.captioner import Captioner
 from openvoxel.captioning.colours import colour_name
 from openvoxel.captioning.entries import SceneMapBuilder, thumbnail_name
 from openvoxel.captioning.naming import name_groups
-from openvoxel.captioning.questions import QuestionCaptioner, with_replies, with_unlisted_names
+from openvoxel.captioning.questions import with_unlisted_names
 from openvoxel.capture.images import encode_image
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.models.protocols import TextEmbedder
@@ -31,7 +31,7 @@ from openvoxel.settings import CaptionSettings
 
 logger = logging.getLogger(__name__)
 
-CUT_AT_ONCE, CAPTIONED_AT_ONCE = 128, 16
+CUT_AT_ONCE = 128
 THUMBNAIL_SIZE = 192
 PART_VIEWS = 2
 
@@ -42,7 +42,7 @@ class CaptionModels:
 
     crop_embedder: Callable[[], CropEmbedder]
     classifier: NounClassifier
-    captioner: Callable[[], QuestionCaptioner | ChatCaptioner]
+    captioner: Callable[[], Captioner]
     noun_embedder: Callable[[], TextEmbedder]  # in the crops' space
     text_embedder: TextEmbedder
 
@@ -108,7 +108,7 @@ def caption(
     if settings.masks == "rendered" and not by_questions:
         shown = _rendered(shown, rasterizer, groups, photos)
     if ids:
-        written = _captioned(models.captioner(), shown, captions, photos, progress, checkpoints)
+        written = models.captioner().captions(shown, captions, photos, progress, checkpoints)
         finish = with_unlisted_names if by_questions else _with_confidences
         rows = [groups.rows[id_] for id_ in ids]
         captions.update(
@@ -199,25 +199,6 @@ def _kept(earlier: EarlierCaptions, *, canonical: bool) -> dict[int, _Captioned]
         own.id: _Captioned(words(own), own.views, earlier.thumbnail(own.id), text)
         for own, text in zip(earlier.scene_map.objects, earlier.embeddings.text, strict=True)
     }
-
-
-def _captioned(
-    captioner: QuestionCaptioner | ChatCaptioner,
-    shown: Observations,
-    captions: Mapping[int, Caption],
-    photos: Photos,
-    progress: Progress,
-    checkpoints: Checkpoints,
-) -> list[Caption]:
-    written: list[Caption] = []
-    for batch in progress.batches("Captioning objects", [*shown], CAPTIONED_AT_ONCE):
-        if isinstance(captioner, ChatCaptioner):
-            written += captioner.caption({id_: photos.regions(shown[id_]) for id_ in batch}, checkpoints)
-        else:
-            pictures = [crop.picture for crop in photos.crops([shown[id_][0] for id_ in batch])]
-            replies = captioner.replies(pictures, [captions[id_].category for id_ in batch])
-            written += [with_replies(captions[id_], own) for id_, own in zip(batch, replies, strict=True)]
-    return written
 
 
 def _with_confidences(

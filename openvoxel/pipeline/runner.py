@@ -19,6 +19,7 @@ from openvoxel.grouping.stage import group
 from openvoxel.messages import Message
 from openvoxel.models.loading import Loader, choose_device, describe_machine
 from openvoxel.models.registry import ModelRegistry
+from openvoxel.models.workers import THIS_PROCESS, Workers
 from openvoxel.pipeline import fingerprints
 from openvoxel.pipeline.captures import Capture
 from openvoxel.pipeline.corrections import RunCorrections
@@ -51,7 +52,9 @@ from openvoxel.voxels.model import VoxelModel
 logger = logging.getLogger(__name__)
 
 
-def run(request: Request, progress: Progress, models: ModelRegistry | None = None) -> None:
+def run(
+    request: Request, progress: Progress, models: ModelRegistry | None = None, workers: Workers = THIS_PROCESS
+) -> None:
     """Brings the request's stages up to date, and publishes the scene once they have all finished.
 
     A stage is run again only if its inputs, its settings or its revision have changed, and goes on from
@@ -61,6 +64,7 @@ def run(request: Request, progress: Progress, models: ModelRegistry | None = Non
         request: the scene, the capture and what to do.
         progress: hears how the work goes.
         models: takes the place of the models that the settings name.
+        workers: run the segmenter, the image embedder and the captioner.
     """
     loader = Loader(choose_device(request.device), progress)
     if request.metres_per_unit is not None and not is_a_scale(request.metres_per_unit):
@@ -104,7 +108,7 @@ def run(request: Request, progress: Progress, models: ModelRegistry | None = Non
         corrections = RunCorrections(folder, loader, may_drop=request.drop_corrections)
         registry = models or ModelRegistry(loader)
         runner = _Runner(
-            folder, capture, imported, settings, vocabulary, method, loader, registry, corrections
+            folder, capture, imported, settings, vocabulary, method, loader, registry, corrections, workers
         )
         runner.go_on_from_the_best(manifests)
         folder.update(given_scale=request.metres_per_unit or runner.earlier_scale())
@@ -146,6 +150,7 @@ class _Runner:
     loader: Loader
     models: ModelRegistry
     corrections: RunCorrections
+    workers: Workers
 
     def go_on_from_the_best(self, manifests: list[Manifest]) -> None:
         """Takes the manifest with the most stages that are up to date, so that old settings cost no work."""
@@ -310,7 +315,14 @@ class _Runner:
     def _stage_models(self, rasterizer: Rasterizer) -> StageModels:
         frames, progress = self._built_frames, self.loader.progress
         return StageModels(
-            self.folder, rasterizer, frames, self.settings, self.vocabulary, self.models, progress
+            self.folder,
+            rasterizer,
+            frames,
+            self.settings,
+            self.vocabulary,
+            self.models,
+            progress,
+            self.workers,
         )
 
     def _rasterizer(self) -> Rasterizer:
