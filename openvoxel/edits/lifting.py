@@ -63,7 +63,7 @@ class MaskLifter:
     sizes: np.ndarray
     frames: Sequence[Frame]
     segment: Callable[[Frame], SegmentedPhoto]
-    options: LiftingOptions = LiftingOptions()
+    options: LiftingOptions
 
     def lift(self, frame: Frame, mask: np.ndarray) -> LiftedMask:
         """The voxels of the thing that has this [H, W] ``mask`` in a frame."""

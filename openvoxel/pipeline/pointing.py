@@ -17,7 +17,7 @@ from openvoxel.capture.images import encode_image
 from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.edits.corrections import Correction, Look
 from openvoxel.edits.editor import Editor
-from openvoxel.edits.lifting import LiftedMask, MaskLifter
+from openvoxel.edits.lifting import LiftedMask, LiftingOptions, MaskLifter
 from openvoxel.edits.pieces import along_groups
 from openvoxel.edits.state import SceneState
 from openvoxel.errors import QueryError
@@ -91,16 +91,33 @@ class Pointer:
 
     def cut(self, editor: Editor, frame: Frame, on: Pixels, off: Pixels, name: str | None) -> Correction:
         name = None if name is None else checked_name(name)
-        lifted = self._lifted(editor.state, Clicks.checked(frame, on, off))
+        lifted = self.lifted(editor.state, frame, on, off)
         return editor.cut(
             lifted.rows, frame.name, lambda: self._look(editor.state, lifted.observations), name
         )
 
     def add_piece(self, editor: Editor, id_: int, frame: Frame, on: Pixels, off: Pixels) -> Correction:
-        editor.entry(id_)
-        return editor.add_piece(
-            id_, self._lifted(editor.state, Clicks.checked(frame, on, off)).rows, frame.name
+        editor.entry(id_)  # an unknown id is refused before any model runs
+        return editor.add_piece(id_, self.lifted(editor.state, frame, on, off).rows, frame.name)
+
+    def lifted(
+        self, state: SceneState, frame: Frame, on: Pixels, off: Pixels, options: LiftingOptions | None = None
+    ) -> LiftedMask:
+        """The voxels of what the clicks outline."""
+        clicks, (centers, sizes) = Clicks.checked(frame, on, off), state.stored.world_voxels
+        frames = [
+            own.limited_to(MASK_SIZE) for own in state.frames if own.photo_is_at_hand and not own.held_out
+        ]
+        lifter = MaskLifter(
+            state.rasterizer, centers, sizes, frames, self._encode, options or LiftingOptions()
         )
+        lifted = lifter.lift(clicks.frame, self._mask(clicks))
+        if not len(rows := lifted.rows[state.kept[lifted.rows]]):
+            raise QueryError(
+                f"the scene has no surface for what is outlined in {clicks.frame.name}.",
+                "Add clicks, or point at it in another photo.",
+            )
+        return replace(lifted, rows=along_groups(rows, state.groups, sizes))
 
     def _mask(self, clicks: Clicks) -> np.ndarray:
         """The first click may mean several nested things. The others choose among those, or reshape one."""
@@ -118,20 +135,6 @@ class Pointer:
             self._settings.models.segmenter, self._settings.group.segmenter_size
         )
         return self._segmenter.prepare(masked_photo(frame), (frame.camera.width, frame.camera.height))
-
-    def _lifted(self, state: SceneState, clicks: Clicks) -> LiftedMask:
-        frames = [
-            own.limited_to(MASK_SIZE) for own in state.frames if own.photo_is_at_hand and not own.held_out
-        ]
-        centers, sizes = state.stored.world_voxels
-        lifter = MaskLifter(state.rasterizer, centers, sizes, frames, self._encode)
-        lifted = lifter.lift(clicks.frame, self._mask(clicks))
-        if not len(rows := lifted.rows[state.kept[lifted.rows]]):
-            raise QueryError(
-                f"the scene has no surface for what is outlined in {clicks.frame.name}.",
-                "Add clicks, or point at it in another photo.",
-            )
-        return replace(lifted, rows=along_groups(rows, state.groups, sizes))
 
     def _look(self, state: SceneState, observations: list[Observation]) -> Look:
         """Names a thing as captioning does, from the vocabulary and its colours."""
