@@ -2,12 +2,15 @@
 
 import csv
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from doubles import Models, TrueSegmenter
 from houses import ScannedHouse
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from rooms import VOCABULARY, answered, executor_by_words, workshop
 from scipy.spatial.transform import Rotation
 
@@ -208,6 +211,8 @@ def test_the_kinds_of_room_are_written_in_the_vocabularys_terms():
         ("the chair in the dining room", ["chair, dining room"]),
         ("chairs that are not in the bedroom", ["chair, dining room"]),
         ("all the chairs except the one in the dining room", ["chair, bedroom"]),
+        ("In the bedroom, find the chair.", ["chair, bedroom"]),
+        ("the chairs outside the bedroom", ["chair, dining room"]),
         ("the chair in the bedrom", ["chair, bedroom"]),
         ("the sofa in the lounge", ["sofa, living room"]),
         ("the chair in the kitchen", []),
@@ -290,6 +295,7 @@ def test_answers_name_their_rooms(scan, scene_map, executor):
     assert rooms("which rooms are upstairs") == {*UPSTAIRS}
     assert rooms("which rooms have a chair") == {"bedroom", "dining room"}
     assert answered("which room is the sofa in", executor).sentence == "The sofa is in the living room."
+    assert "1 in the bedroom" in answered("how many chairs are in each room?", executor).sentence
     assert "in the office" in answered("where is the desk", executor).sentence
     true = scan.house.rooms[DOWNSTAIRS.index("kitchen")]
     assert answered("how big is the kitchen", executor).value == pytest.approx(true.area, rel=0.15)
@@ -314,6 +320,18 @@ def test_a_users_name_for_a_thing_goes_before_a_rooms(scan, scene_map):
     ]
     executor = executor_of(scan, scene_map.model_copy(update={"objects": objects}))
     assert answered("the den", executor).matches[0].ids == [bed.id]
+
+
+WORDS = (
+    "the a cup 's of on in which room rooms kitchen upstairs floor first 2 not with has no how many or , is"
+)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(WORDS.split()), min_size=1, max_size=10))
+def test_any_words_about_rooms_get_an_answer_or_a_refusal(executor, words):
+    with suppress(QueryError):
+        assert answered(" ".join(words).replace(" 's", "'s"), executor).sentence
 
 
 def test_a_scene_without_rooms_says_so():

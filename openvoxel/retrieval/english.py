@@ -182,6 +182,9 @@ REWRITES = [
 ROOM_REWRITES = [
     (_pattern(pattern), replacement)
     for pattern, replacement in (
+        (r"^in (?P<room>[^,]+), (.+?)[ ?.]*$", r"\2, in \g<room>"),
+        (r"^how many (.+?)(?: are(?: there)?)? in (?:each|every) (?P<room>room)\b", r"which rooms have \1"),
+        (r"\boutside(?: of)? (?P<room>the \w+(?: room)?)", r"not in \g<room>"),
         (rf"^what does (?P<room>.+) {_HAS}[ ?.]*$", r"what is in \g<room>"),
         (rf"^(how many .+) does (?P<room>.+) {_HAS}[ ?.]*$", r"\1 are in \g<room>"),
         (rf"^does (?P<room>.+?) {_HAS} (.+?)[ ?.]*$", r"is there \2 in \g<room>"),

@@ -13,17 +13,29 @@ from openvoxel.scenemap.entries import UNKNOWN_ROOM, Room, SceneMap, SceneObject
 from openvoxel.scenemap.vocabulary import Vocabulary
 from openvoxel.settings import built_in_prompt
 
-# A map may have no scale, so lengths are shares of the map's own.
-REACH = 0.5  # of the root of a room's area: how far outside its outline a thing may be and still belong to it
-IN_WALL = 0.1  # of the smallest such root: how far outside an outline its wall reaches
-LEAST_SHARE = 0.02  # of a surface, by which it runs along a room
-UNDER_FLOOR = 0.05  # of the storeys' spacing: how far under a floor a point may be and still belong to it
-# Evidence for a kind of room. Each is multiplied by the confidence in the thing's name.
-TELLS, HINTS = 3.0, 1.0  # a hint is shared among the kinds that list it
-NAMED_FROM = 1.0
-ALSO_FROM = 2.0  # from things that tell, for a further use of an open-plan room
-HALLWAY, NARROW = "hallway", 1.5  # the evidence of being long and narrow
-NARROW_FROM = 3.0  # a room's area, over the square of its widest place
+HALLWAY = "hallway"
+
+
+@dataclass(frozen=True)
+class RoomMapOptions:
+    """The thresholds for placing things in rooms, and for naming those. A map may have no scale."""
+
+    reach: float = (
+        0.5  # of the root of a room's area: how far outside its outline a thing still belongs to it
+    )
+    in_wall: float = 0.1  # of the smallest such root: how far outside an outline its wall reaches
+    least_share: float = 0.02  # of a surface, by which it runs along a room
+    under_floor: float = 0.05  # of the storeys' spacing: how far under a floor a point still belongs to it
+    # Evidence for a kind of room. A thing's is multiplied by the confidence in its name.
+    tells: float = 3.0
+    hints: float = 1.0  # shared among the kinds that list the thing
+    narrow: float = 1.5  # for a hallway
+    narrow_from: float = 3.0  # a room's area, over the square of its widest place
+    named_from: float = 1.0  # the evidence that a name needs
+    also_from: float = 2.0  # from things that tell, for a further use of an open-plan room
+
+
+OPTIONS = RoomMapOptions()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +56,7 @@ class RoomLocator:
         if not self.rooms:
             return None
         outside = self.distances(point[None])[0]
-        near = np.flatnonzero(outside <= REACH * self._sides).tolist()
+        near = np.flatnonzero(outside <= OPTIONS.reach * self._sides).tolist()
         row = min(near, key=lambda own: (-self.rooms[own].storey, outside[own]), default=None)
         return None if row is None else self.rooms[row]
 
@@ -52,8 +64,8 @@ class RoomLocator:
         """The rooms in which, or in whose walls, several of a surface's [P, 3] points lie."""
         outside, storeys = self.distances(points), np.array([room.storey for room in self.rooms])
         is_own_storey = storeys == np.where(np.isfinite(outside), storeys, -1).max(axis=1, keepdims=True)
-        shares = (is_own_storey & (outside <= IN_WALL * self._sides.min())).mean(axis=0)
-        return [room for room, share in zip(self.rooms, shares, strict=True) if share >= LEAST_SHARE]
+        shares = (is_own_storey & (outside <= OPTIONS.in_wall * self._sides.min())).mean(axis=0)
+        return [room for room, share in zip(self.rooms, shares, strict=True) if share >= OPTIONS.least_share]
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """[P, R] how far each point is outside each outline: negative inside, infinite under the floor."""
@@ -87,7 +99,7 @@ class RoomLocator:
         """[R] the height from which a point is on each room's storey."""
         storeys, heights = np.transpose([(room.storey, room.floor_height) for room in self.rooms])
         spacing = np.ptp(heights) / max(1, np.ptp(storeys))
-        return np.where(storeys > storeys.min(), heights - UNDER_FLOOR * spacing, -np.inf)
+        return np.where(storeys > storeys.min(), heights - OPTIONS.under_floor * spacing, -np.inf)
 
 
 @dataclass(frozen=True)
@@ -138,18 +150,18 @@ def _classified(room: Room, things: Iterable[SceneObject], width: float) -> Room
         for term in _terms(thing.category):
             seen[term] = max(seen[term], thing.confidence)
     shared = Counter(term for kind in room_kinds() for term in kind.hinting)
-    told = {kind.name: TELLS * sum(seen[term] for term in kind.telling) for kind in room_kinds()}
+    told = {kind.name: OPTIONS.tells * sum(seen[term] for term in kind.telling) for kind in room_kinds()}
     evidence = {
-        kind.name: told[kind.name] + HINTS * sum(seen[term] / shared[term] for term in kind.hinting)
+        kind.name: told[kind.name] + OPTIONS.hints * sum(seen[term] / shared[term] for term in kind.hinting)
         for kind in room_kinds()
     }
-    evidence[HALLWAY] += NARROW * (room.area >= NARROW_FROM * width**2)
+    evidence[HALLWAY] += OPTIONS.narrow * (room.area >= OPTIONS.narrow_from * width**2)
     best, *others = sorted(evidence, key=lambda name: -evidence[name])
-    if evidence[best] < NAMED_FROM:
+    if evidence[best] < OPTIONS.named_from:
         return room.model_copy(update={"category": UNKNOWN_ROOM, "confidence": 0.0, "also": []})
-    also = [name for name in others if told[name] >= ALSO_FROM]
+    also = [name for name in others if told[name] >= OPTIONS.also_from]
     rival = max((evidence[name] for name in others if name not in also), default=0)
-    confidence = evidence[best] / (evidence[best] + rival + NAMED_FROM)
+    confidence = evidence[best] / (evidence[best] + rival + OPTIONS.named_from)
     return room.model_copy(update={"category": best, "confidence": round(confidence, 3), "also": also})
 
 
