@@ -19,10 +19,11 @@ from openvoxel.export.palette import id_colours
 from openvoxel.pipeline import runner
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
+from openvoxel.synthetic.house import House
 from openvoxel.viewer.viewer import viewing
 
 MARKUP = '<img src=x onerror="document.title=1"> **bold** {7*7}'
-PATIENCE = 15_000  # milliseconds; the browser draws in software
+PATIENCE = 25_000  # milliseconds; the browser draws in software
 FLAGS = [
     "--enable-unsafe-swiftshader",
     "--disable-background-networking",
@@ -139,7 +140,8 @@ def visit(page):
     for event, listener in listeners.items():
         page.on(event, listener)
 
-    def visit(scene):
+    def visit(path, segmenter=None):
+        scene = Scene(path, models=Models(segmenter))
         addresses.append(servers.enter_context(viewing(scene, "127.0.0.1", 0, 30_000, COMMAND_LINE)))
         return User(page, addresses[-1])
 
@@ -154,7 +156,7 @@ def visit(page):
 
 @pytest.fixture
 def user(visit, scene):
-    return visit(scene)
+    return visit(scene.path)
 
 
 @pytest.fixture
@@ -235,7 +237,7 @@ def test_the_list_counts_filters_by_name_and_shows_a_card_at_once(user, scene, i
     radius = next(thing for thing in tabletop.things if thing.name == "basketball").parts[0].radii[0]
     for side in ("Length", "Width", "Height"):
         assert float(facts[side].removesuffix(" cm")) == pytest.approx(200 * radius, rel=0.2)
-    assert facts["Confidence in the name"] == f"{scene.object(ball).confidence:.0%}"
+    assert facts["Confidence"] == f"{scene.object(ball).confidence:.0%} in the name"
     shots = user.cards.get_by_role("button", name="Open the photo")
     assert [shot.get_attribute("title") for shot in shots.all()] == scene.object(ball).views
 
@@ -379,7 +381,7 @@ def test_click_download_merge_split_and_remove(user, scene, id_of):
 def test_pointing_cuts_a_thing_out_and_adds_a_piece(visit, scene, id_of, tabletop, capture):
     mug, table, banana = id_of["blue mug"], id_of["wooden table"], id_of["banana"]
     center, view = scene.object(mug).center, scene.object(mug).views[0]
-    user = visit(Scene(scene.path, models=Models(TrueSegmenter(tabletop, capture))))
+    user = visit(scene.path, TrueSegmenter(tabletop, capture))
     user.open_tab("Photos")
     user.field("Photo").select_option(scene.held_out[0])
     expect(user.button("Correct by pointing")).to_be_disabled()
@@ -418,7 +420,7 @@ def test_classes_and_uncertainty(user, scene, id_of):
     user.field("Show").select_option("Classes")
     expect(user.message).to_contain_text("Run `openvoxel label`")
     expect(user.field("Show")).to_have_value("colour")
-    Scene(scene.path, models=Models()).label(["blue", "<b>red</b>"])
+    scene.label(["blue", "<b>red</b>"])
     user.field("Show").select_option("Classes")
     rows = user.field("Legend").get_by_role("listitem")
     expect(rows.filter(has_text="<b>red</b>")).to_be_visible()
@@ -449,7 +451,7 @@ def test_the_page_starts_anew_when_a_run_replaces_the_scene(user, scene, id_of):
 def test_a_scene_from_depth_alone_shows_its_shapes(visit, capture, tmp_path):
     request = runner.Request(tmp_path, ["build"], capture, changes={"build.depth_only": True})
     runner.run(request, Progress())
-    user = visit(Scene(tmp_path))
+    user = visit(tmp_path)
     expect(user.page.get_by_text("no named objects")).to_be_visible()
     for absent in (user.field("Search"), user.list, user.page.get_by_role("tab", name="Photos")):
         expect(absent).to_be_hidden()
@@ -457,3 +459,41 @@ def test_a_scene_from_depth_alone_shows_its_shapes(visit, capture, tmp_path):
     surface = picture[picture.min(axis=2) > 70]
     assert len(surface) > 0.1 * picture[..., 0].size and np.ptp(surface, axis=1).max() < 12
     assert np.ptp(np.quantile(surface, (0.02, 0.98))) > 40
+
+
+def test_a_house_has_rooms_storeys_and_a_plan_with_a_goal(visit, tmp_path):
+    house = House.generate(storeys=2, rooms=2, width=112)
+    house.write(capture := tmp_path / "capture")
+    request = runner.Request(tmp_path / "house", capture=capture, changes={"build.voxel_size": 0.07})
+    runner.run(request, Progress(), Models(TrueSegmenter(house, capture)))
+    scene = Scene(tmp_path / "house", models=Models())
+    middle = np.mean(
+        [part.center for thing in house.things if thing.name == "sofa" for part in thing.parts], axis=0
+    )
+    sofa = min(scene.objects, key=lambda entry: np.linalg.norm(entry.center - middle))
+    room = scene.scene_map.room_of(sofa)
+    user = visit(scene.path)
+    expect(user.field("Storey")).to_have_value("1")
+    section = user.list.locator("details", has=user.page.get_by_text(f"{room.name} \u00b7"))
+    section.get_by_role("button", name=sofa.category).first.click()
+    expect(user.field("Storey")).to_have_value("0")
+    user.rest()
+    assert user.sees_whole(sofa.id)
+
+    user.choose(sofa.id)
+    user.button("Robot goal").click()
+    goal = scene.goal(id_=sofa.id, remember=False)
+    expect(user.answer).to_have_text(goal.sentence)
+    expect(user.view.locator(".room-name")).to_have_text(
+        [r.name for r in scene.scene_map.rooms if not r.storey]
+    )
+    robot, outline = corners(user.view.locator(".robot")), user.box_of(sofa.id)
+    pixels_per_metre = np.ptp(outline, axis=0).max() / sofa.upright_box.size[0]
+    apart = np.linalg.norm(robot.mean(axis=0) - outline.mean(axis=0)) / pixels_per_metre
+    expected = np.linalg.norm(np.subtract(goal.pose.position, sofa.upright_box.center)[:2])
+    assert apart == pytest.approx(expected, rel=0.1)
+
+    upstairs = next(own for own in scene.scene_map.rooms if own.storey == 1)
+    assert user.search(upstairs.name) == []
+    expect(user.field("Storey")).to_have_value("1")
+    expect(user.view.locator(".room.chosen")).to_have_count(1)

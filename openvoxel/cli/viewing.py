@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from openvoxel.cli.options import HERE, Changes, ChatUrl, Device, SceneOption, changed_settings
-from openvoxel.cli.serving import wait_for_interrupt
+from openvoxel.cli.serving import NOT_ENCRYPTED, wait_for_interrupt
 from openvoxel.cli.terminal import printable
 from openvoxel.cli.wording import COMMAND_LINE
 
@@ -34,9 +34,7 @@ def view(
     opened = Scene(scene, device=device, changes=changed_settings(changes, None), chat_url=chat_url)
     with viewing(opened, host, port, max_points, COMMAND_LINE) as address:
         if not is_loopback(host):
-            print(
-                "The connection is not encrypted: others on the network can read the token.", file=sys.stderr
-            )
+            print(NOT_ENCRYPTED, file=sys.stderr)
         print("Open this address in a browser. Ctrl-C ends the viewer.", file=sys.stderr)
         print(printable(address), flush=True)
         wait_for_interrupt()

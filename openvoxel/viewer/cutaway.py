@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from openvoxel.geometry.transform import upright_from_world
 from openvoxel.voxels.model import VoxelModel
-from openvoxel.voxels.octree import CORNER_OFFSETS
 
 SAMPLES = 400_000
 MAX_COLUMNS = 512  # along a side of the plan
@@ -57,7 +55,7 @@ class Cutaway:
     ) -> Cutaway:
         """``floors`` are the heights of the storeys, lowest first, or none if there is only one."""
         turn, step = upright_from_world(up), 1 + len(centers) // SAMPLES
-        sample, normals = centers[::step] @ turn.T, _normals(model, step) @ turn.T
+        sample, normals = centers[::step] @ turn.T, model.normals(np.s_[::step]) @ turn.T
         heights = centers @ up
         bottom, top = np.quantile(sample[:, 2], (0.005, 0.995))
         floors = [*floors] or [float(bottom)]
@@ -139,9 +137,3 @@ class _Columns:
         is_wall = ndimage.maximum_filter(filled.mean(axis=2) > options.min_wall, 3)
         is_wall &= (length > options.min_agreement * count) & (x * to_middle[0] + y * to_middle[1] > 0)
         return (np.dstack([x, y]) / np.where(is_wall, length, np.inf)[..., None]).reshape(-1, 2)
-
-
-def _normals(model: VoxelModel, step: int) -> np.ndarray:
-    """[N / step, 3] unit vectors towards falling density: the side from which the surface was seen."""
-    slopes = model.density[model.corner_rows[::step]].cpu() @ (1.0 - 2 * CORNER_OFFSETS)
-    return torch.nn.functional.normalize(slopes, dim=1, eps=1e-3).numpy()

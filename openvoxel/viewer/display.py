@@ -19,10 +19,11 @@ from openvoxel.viewer.colouring import Colouring, Mode
 from openvoxel.viewer.cutaway import Cutaway, CutawayOptions
 from openvoxel.viewer.framing import Framing, FramingOptions, Pose
 from openvoxel.viewer.points import POINT, thinned
-from openvoxel.viewer.renderer import Layer, VoxelRenderer, shaded
+from openvoxel.viewer.renderer import LIGHT, Layer, VoxelRenderer, lit, shaded
 from openvoxel.viewer.source import SourceRenderer
 
 TRIAL_SIZE = 320  # pixels of the traces that compare directions
+FARTHEST = 1e6  # for the camera, in the scene's radius
 CLAY = 215  # the grey of a scene without colour
 
 
@@ -139,17 +140,16 @@ class Display:
         own, sizes = self._thinned = self._thinned or thinned(remainder.model, self._max_points)
         rows, points = remainder.rows[own], np.zeros(len(own), POINT)
         centers = remainder.model.world_centers()[own] if remainder.patches else self._centers[rows]
-        positions = (centers - framing.middle) / framing.radius
-        points["position"], points["size"] = positions, (sizes / framing.radius).clip(max=1000)
+        points["position"] = (centers - framing.middle) / framing.radius
+        points["size"] = (sizes / framing.radius).clip(max=1000)
         points["id"] = self._state.groups.finest_ids[rows] if self._state.has("caption") else 0
         if colouring := self.colouring(mode):
             points["colour"][:, :3] = colouring.colours[rows]
         elif self.scene.has_colour:
             points["colour"][:, :3] = remainder.model.colours()[own]
-        else:  # points have no shading, so their height must show the shapes
-            heights = positions @ framing.up
-            greys = np.interp(heights, np.quantile(heights, (0.01, 0.99)), (CLAY / 2, CLAY))
-            points["colour"] = greys[:, None]
+        else:  # lit as the first picture is
+            light = -framing.camera(self.overview(1, 0), 1, 1).rotation @ LIGHT
+            points["colour"] = CLAY * lit(remainder.model.normals(own) @ light)[:, None]
         inward = np.zeros((len(self._centers), 3), np.int8)
         inward[cutaway.wall_rows] = 127 * cutaway.inward
         points["inward"][:, :3] = inward[rows]
@@ -179,6 +179,11 @@ class Display:
     def _camera(self, look: Look) -> Camera:
         if look.pose.storey >= len(self.cutaway.floors):
             raise QueryError(f"the scene has no storey {look.pose.storey}.", "Load the page again.")
+        if (
+            np.abs([look.pose.eye, look.pose.target] - self.framing.middle).max()
+            > FARTHEST * self.framing.radius
+        ):
+            raise QueryError("the camera is too far away.", 'Press "Whole scene".')
         if not np.cross(np.subtract(look.pose.target, look.pose.eye), self.framing.up).any():
             raise QueryError(
                 "the camera looks straight up or down, or at its own place.", "Tilt it a little."

@@ -25,7 +25,7 @@ _CORNERS = np.array([*product((-0.5, 0.5), repeat=3)])
 @dataclass(frozen=True)
 class FramingOptions:
     backdrop: float = 2.5  # in median distances from the middle: what lies farther is not framed
-    scene_fill: float = 0.98  # the share of the picture's side that the whole scene takes
+    scene_fill: float = 0.94  # the share of the picture's side that the whole scene takes
     object_fill: float = 0.6  # the share that chosen objects take
     least_distance: float = 0.35  # in the scene's radius, so that a small thing keeps its surroundings
     most_distance: float = 12.0  # in a thing's own size, which wins over the last
@@ -33,6 +33,8 @@ class FramingOptions:
     least_pitch: float = 15.0  # degrees, for an overview along the photos' own direction
     most_pitch: float = 75.0  # degrees, to look over walls between several objects
     one_sided: float = 0.75  # the length of the photos' mean direction from which they all look one way
+    subject_views: float = 0.6  # the share of the photos that have a point of their subject in the picture
+    subject_share: float = 0.4  # the share of their pixels that such points take, if there is a subject
     good_enough: float = 0.5  # the share of its best sight that each object needs, to keep a direction
 
 
@@ -70,14 +72,17 @@ class Framing:
         seen = [hits.points()[hits.solid.cpu().numpy()] for hits in map(rasterizer.trace, surveyed)]
         points = np.concatenate(seen) if any(map(len, seen)) else centers[evenly_spaced(len(centers), 50_000)]
         distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
-        points = points[distances <= options.backdrop * np.median(distances)]
+        near, pitches = distances <= options.backdrop * np.median(distances), (options.overview_pitch,) * 2
+        forwards = np.reshape([camera.rotation[:, 2] for camera in surveyed] or [np.zeros(3)], (-1, 3))
+        if np.linalg.norm(forwards.mean(axis=0)) >= options.one_sided:
+            pitches = options.least_pitch, options.most_pitch
+        elif (subject := _subject(points, surveyed, options)).any():
+            pitch = np.degrees(np.arcsin(np.median(-forwards @ up)))
+            near, pitches = subject, (float(np.clip(pitch, options.least_pitch, options.most_pitch)),) * 2
+        points = points[near]
         middle = points.mean(axis=0)
         radius = float(np.linalg.norm(points - middle, axis=1).max()) or 1.0
-        looks = np.mean([camera.rotation[:, 2] for camera in cameras] or [np.zeros(3)], axis=0)
-        pitches = options.least_pitch, options.most_pitch
-        if np.linalg.norm(looks) < options.one_sided:
-            pitches = options.overview_pitch, options.overview_pitch
-        return cls(up, points, middle, radius, _pitched(looks, up, *pitches), options)
+        return cls(up, points, middle, radius, _pitched(forwards.mean(axis=0), up, *pitches), options)
 
     def camera(self, pose: Pose, width: int, height: int) -> Camera:
         eye, target = np.array([pose.eye, pose.target])
@@ -138,6 +143,13 @@ class Framing:
         if (box := entry.upright_box) is None:
             return np.mean([entry.box.min, entry.box.max], axis=0) + _CORNERS * entry.box.size
         return box.center + (_CORNERS * box.size) @ [box.along, np.cross(self.up, box.along), self.up]
+
+
+def _subject(points: np.ndarray, cameras: Sequence[Camera], options: FramingOptions) -> np.ndarray:
+    """[P] the points of what the cameras go around. None is true where they look about them in a room."""
+    views = sum((camera.contains(camera.project(points)[0]) for camera in cameras), np.zeros(len(points)))
+    shared = views > options.subject_views * len(cameras)
+    return shared & (shared.mean() >= options.subject_share)
 
 
 def _pitched(direction: np.ndarray, up: np.ndarray, least: float, most: float) -> np.ndarray:

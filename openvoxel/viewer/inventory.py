@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from openvoxel.export.palette import as_hex, id_colours
-from openvoxel.scenemap.entries import UNKNOWN_ROOM, EdgeKind, SceneMap, SceneObject
+from openvoxel.scenemap.entries import EdgeKind, SceneMap, SceneObject
 
 STRUCTURE = "Floors, walls and ceilings"
 ELSEWHERE = "Elsewhere"
@@ -57,9 +57,8 @@ def cards(scene_map: SceneMap, metres_per_unit: float | None) -> list[Card]:
     for entry, colour in zip(scene_map.objects, colours, strict=True):
         facts = _measures(entry, metres_per_unit)
         facts += [("Room", rooms[entry.room].name)] if entry.room else []
-        facts.append(
-            ("Confidence in the name", "given by you" if entry.renamed else f"{entry.confidence:.0%}")
-        )
+        confidence = "named by you" if entry.renamed else f"{entry.confidence:.0%} in the name"
+        facts.append(("Confidence", confidence))
         facts.append(("Centre", ", ".join(f"{value:.2f}" for value in entry.center)))
         links: dict[EdgeKind, list[int]] = defaultdict(list)
         for edge in entry.relations:
@@ -83,26 +82,23 @@ def cards(scene_map: SceneMap, metres_per_unit: float | None) -> list[Card]:
 
 def suggestions(scene_map: SceneMap, *, has_scale: bool) -> list[str]:
     """A few queries of different kinds, about the things whose names are surest."""
-    things = [entry for entry in scene_map.objects if entry.kind == "thing"]
     things = sorted(
-        [entry for entry in things if entry.confidence >= SURE] or things, key=lambda e: -e.confidence
+        (own for own in scene_map.objects if own.kind == "thing"), key=lambda own: -own.confidence
     )
-    if not things:
-        return []
-    by_id, counts = {entry.id: entry for entry in things}, Counter(entry.category for entry in things)
-    resting = [
-        (entry.category, by_id[edge.to].category)
-        for entry in things
-        for edge in entry.relations
-        if edge.kind == "on" and edge.to in by_id and by_id[edge.to].category != entry.category
-    ]
-    single = [entry for entry in things if counts[entry.category] == 1]
-    commonest, count = counts.most_common(1)[0]
-    queries = [f"the {entry.category}" for entry in single[:1]] + [f"every {commonest}"] * (count > 1)
-    if resting:
-        queries.append("the {} on the {}".format(*resting[0]))
-        queries.append(f"what is on the {Counter(below for _, below in resting).most_common(1)[0][0]}?")
-    if named := [room for room in scene_map.rooms if room.category != UNKNOWN_ROOM]:
+    counts = Counter(entry.category for entry in things)
+    sure = {entry.id: entry for entry in [own for own in things if own.confidence >= SURE] or things}
+    single = [entry for entry in sure.values() if counts[entry.category] == 1]
+    queries = [f"the {entry.category}" for entry in single[:1]]
+    commonest = Counter(entry.category for entry in sure.values()).most_common(1)
+    queries += [f"every {name}" for name, count in commonest if count > 1]
+    carried = defaultdict(list)
+    for entry in sure.values():
+        for below in (sure[edge.to] for edge in entry.relations if edge.kind == "on" and edge.to in sure):
+            carried[below.category] += [entry.category] * (entry.category != below.category)
+    if support := max(carried, key=lambda name: len(carried[name]), default=None):
+        queries += [f"the {name} on the {support}" for name in carried[support][:2][-1:]]
+        queries.append(f"what is on the {support}?")
+    if named := [room for room in scene_map.rooms if room.name == room.category]:
         queries.append(f"what is in the {min(named, key=lambda room: room.area).name}?")
     if has_scale and single:
         queries.append(f"how tall is the {max(single, key=lambda entry: entry.voxels).category}?")

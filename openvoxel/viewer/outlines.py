@@ -34,6 +34,12 @@ def outlines_of(ids: np.ndarray) -> list[Outline]:
     return outlines
 
 
+def outline_of(id_: int, corners: np.ndarray) -> Outline:
+    """The outline of a rectangle with these [4, 2] corners."""
+    (x, y), sides = corners.mean(axis=0), np.linalg.norm(np.diff(corners, axis=0), axis=1)
+    return Outline(id_, polygon_path(corners), (int(x), int(y)), float(sides.min() / 2))
+
+
 def path_of(mask: np.ndarray, offset: tuple[int, int] = (0, 0)) -> str:
     """The SVG path around an [H, W] mask whose corner lies at ``offset``. Holes follow the even-odd rule."""
     contours, _ = cv2.findContours(

@@ -78,6 +78,11 @@ class VoxelRenderer:
         return replace(hits, voxel=self._rows[hits.voxel])
 
 
+def lit(cosines: np.ndarray) -> np.ndarray:
+    """The brightness, 0 to 1, of surfaces at these angles to the light."""
+    return AMBIENT + (1 - AMBIENT) * cosines.clip(0, 1)
+
+
 def shaded(colours: np.ndarray, hits: Hits) -> Layer:
     """A picture of the voxels in flat ``colours`` [N, 3] uint8, lit so that their shapes show."""
     camera, depth, solid = hits.camera, hits.depth.cpu().numpy(), hits.solid.cpu().numpy().astype(np.float32)
@@ -87,5 +92,5 @@ def shaded(colours: np.ndarray, hits: Hits) -> Layer:
     down, across = np.gradient(smooth) if min(depth.shape) > 1 else (0 * smooth, 0 * smooth)
     away = np.dstack([-across * np.float32(camera.fx), -down * np.float32(camera.fy), smooth])
     cosines = away @ LIGHT / np.sqrt(np.einsum("hwi,hwi->hw", away, away)).clip(min=1e-30)
-    brightness = (AMBIENT + (1 - AMBIENT) * cosines.clip(0, 1)) * solid / 255
+    brightness = lit(cosines) * solid / 255
     return Layer(colours[hits.voxel.cpu().numpy()] * brightness[..., None], solid)

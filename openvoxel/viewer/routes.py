@@ -25,7 +25,7 @@ from openvoxel.viewer import downloads, inventory, photos
 from openvoxel.viewer.colouring import Mode
 from openvoxel.viewer.display import Display, Look
 from openvoxel.viewer.framing import HALF_FIELD, Pose
-from openvoxel.viewer.outlines import outlines_of, path_of, polygon_path
+from openvoxel.viewer.outlines import Outline, outline_of, outlines_of, path_of, polygon_path
 
 STATIC = Path(__file__).parent / "static"
 CONTENT_POLICY = (
@@ -50,9 +50,13 @@ class Displays:
         self._results_revision = ""
 
     def run(self, work: Callable[[Display], Result]) -> Result:
-        return self.service.run(lambda scene: work(self.current(scene)))
+        return self.service.run(lambda scene: work(self._current(scene)))
 
-    def current(self, scene: Scene) -> Display:
+    def prepare(self) -> None:
+        """Loads the voxels, so that the first picture is quick. Raises OpenVoxelError for a damaged scene."""
+        self.service.live.run(self._current)
+
+    def _current(self, scene: Scene) -> Display:
         if (revision := self.service.live.results_revision) != self._results_revision:
             self._display, self._results_revision = None, revision  # frees the old voxels first
         self._display = self._display or Display(scene, self._max_points)
@@ -240,10 +244,7 @@ def pointed(shown: Shown, request: Pointing) -> Reply:
 def floor_plan(shown: Shown, storey: Annotated[int, Query(ge=0)]) -> Reply:
     def work(display: Display) -> Reply:
         plan = display.floor_plan(storey)
-        outlines = [
-            {"id": id_, "path": polygon_path(corners), "middle": corners.mean(axis=0).tolist()}
-            for id_, corners in plan.outlines.items()
-        ]
+        outlines = [outline_of(id_, corners) for id_, corners in plan.outlines.items()]
         rooms = [
             {
                 "id": room.id,
@@ -274,7 +275,7 @@ def download(shown: Shown, request: Download) -> Response:
     return Response(content, headers=headers, media_type="application/octet-stream")
 
 
-def _outlined(pixels: np.ndarray, outlines: list[Any]) -> Reply:
+def _outlined(pixels: np.ndarray, outlines: list[Outline]) -> Reply:
     jpeg = base64.b64encode(encode_image(pixels, "JPEG", quality=JPEG_QUALITY, subsampling=0)).decode()
     height, width = pixels.shape[:2]
     return {

@@ -14,7 +14,7 @@ from openvoxel.geometry.box import as_point
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.raster.gaussians import GaussianRasterizer
-from openvoxel.reconstruct.virtual.renderers import MeshRenderer, blobs
+from openvoxel.reconstruct.virtual.renderers import MeshRenderer, centred_blobs
 from openvoxel.splats import Gaussians
 from openvoxel.viewer.renderer import Layer
 
@@ -31,9 +31,8 @@ class SourceRenderer:
         self._device, self._origin = device, np.zeros(3)
         if isinstance(source, Surface) and not len(source.faces):
             assert source.appearance is not None
-            # A Gaussian's mean is float32, and a survey's origin may be far away.
-            finite, self._origin = np.isfinite(source.points).all(axis=1), centers[0]
-            source = blobs(source.points[finite] - self._origin, source.appearance.colours[finite])
+            finite = np.isfinite(source.points).all(axis=1)
+            source, self._origin = centred_blobs(source.points[finite], source.appearance.colours[finite])
         self._source = source
         places = source.means if isinstance(source, Gaussians) else source.points[source.faces].mean(axis=1)
         rows = np.array(evenly_spaced(len(centers), TREE_VOXELS))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fastapi import Response
+from fastapi import FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 
 from openvoxel.messages import PYTHON, FrontEnd
@@ -50,18 +50,25 @@ def viewing(
     Yields:
         The address to open, with the token without which nobody is let in.
     """
+    access = Access(host, new_token())
+    app = viewer_app(scene, access, max_points, launcher)
+    with serving(app, host, port, ports_to_try=PORTS_TO_TRY) as address:
+        app.state.displays.prepare()
+        yield f"{address}/?token={access.token}"
+
+
+def viewer_app(scene: Scene, access: Access, max_points: int, launcher: FrontEnd) -> FastAPI:
+    """The server's writable app, with the page and its routes."""
     wording = FrontEnd(
         option=lambda name, value: OPTIONS.get(name) or launcher.option(name, value),
         setting=launcher.setting,
         command=lambda name: COMMANDS.get(name) or launcher.command(name),
     )
-    service, access = Service(scene, wording, writable=True), Access(host, new_token())
+    service = Service(scene, wording, writable=True)
     app = create_app(service, access)
-    app.state.displays = displays = Displays(service, max_points)
+    app.state.displays = Displays(service, max_points)
     app.include_router(router)
     # Windows' registry may call scripts plain text, which browsers refuse to run as modules.
     mimetypes.add_type("text/javascript", ".js")
     app.mount("/static", _Revalidated(directory=STATIC))
-    with serving(app, host, port, ports_to_try=PORTS_TO_TRY) as address:
-        service.live.run(displays.current)  # so that a damaged scene is reported here, and the page is quick
-        yield f"{address}/?token={access.token}"
+    return app

@@ -6,27 +6,28 @@ import { onGestures } from "./gestures.js";
 import { state, watch, withParts } from "./state.js";
 
 const MOST_ZOOM = 16;
-const LEAST_CLEARANCE = 7; // pixels on the screen around a number
+const LEAST_CLEARANCE = { numbers: 7, names: 12 }; // pixels on the screen from a label to its object's edge
 const PIN_ROOM = 14; // pixels from a name's middle to its object, and to the stage's edge
 const tooltip = byId("tooltip");
 
+const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+
 export class Figure {
   element = html("div", { className: "figure", hidden: true });
-  /** For drawings in the picture's own pixels. */
-  marks = svg("g", { class: "marks" });
+  #marks = svg("g", { class: "marks" });
   reply = null;
   #panel;
-  #numbers;
+  #labels;
   #image = svg("image");
   #shade = svg("path", { class: "shade" });
   #outlines = svg("g");
-  #sheet = svg("g", {}, this.#image, this.#shade, this.#outlines, this.marks);
+  #sheet = svg("g", {}, this.#image, this.#shade, this.#outlines, this.#marks);
   #pins = html("div", { className: "pins" });
   #zoom = new DOMMatrix();
 
-  /** With `numbers`, every object is tinted and numbered while none is chosen. */
-  constructor(panel, { numbers = false } = {}) {
-    [this.#panel, this.#numbers] = [panel, numbers];
+  /** The `labels` are "names" for all objects, or "numbers" with a tint while none is chosen. */
+  constructor(panel, labels = null) {
+    [this.#panel, this.#labels] = [panel, labels];
     this.element.append(svg("svg", { "aria-hidden": true }, this.#sheet), this.#pins);
     panel.append(this.element);
     panel.addEventListener("pointermove", (event) => {
@@ -54,6 +55,12 @@ export class Figure {
     );
     this.element.hidden = false;
     this.#light();
+  }
+
+  /** Draws on the picture, in its own pixels. */
+  mark(...drawings) {
+    this.#marks.replaceChildren(...drawings);
+    this.#layOut();
   }
 
   /** Lets the user zoom into the picture and move it. */
@@ -99,14 +106,14 @@ export class Figure {
       .map(({ path }) => path)
       .join("");
     this.#shade.setAttribute("d", holes && `M0 0H${this.reply.width}V${this.reply.height}H0Z${holes}`);
-    this.element.classList.toggle("numbered", this.#numbers && !lit.length);
+    this.element.classList.toggle("numbered", this.#labels === "numbers" && !lit.length);
     this.#layOut();
   }
 
   #layOut() {
     const { clientWidth, clientHeight } = this.#panel;
     if (!this.reply || !clientWidth) return;
-    const { width, height, turns = 0, outlines } = this.reply;
+    const { width, height, turns = 0 } = this.reply;
     const scale =
       turns % 2
         ? Math.min(clientWidth / height, clientHeight / width)
@@ -117,34 +124,31 @@ export class Figure {
       .rotate(-90 * turns)
       .translate(-width / 2, -height / 2);
     this.#sheet.setAttribute("transform", `matrix(${[..."abcdef"].map((key) => matrix[key])})`);
-    this.#pins.replaceChildren();
-    if (this.element.classList.contains("numbered")) {
-      for (const { id, middle, clearance } of outlines) {
-        if (clearance * scale * this.#zoom.a >= LEAST_CLEARANCE)
-          this.#pin("pin number", id, matrix.transformPoint(new DOMPoint(...middle)));
-      }
-    }
-    this.#nameTheChosen();
+    this.#label(matrix, scale * this.#zoom.a);
   }
 
-  /** Puts each chosen object's name above it, unless it would cover another's. */
-  #nameTheChosen() {
-    const [stage, taken] = [this.#panel.getBoundingClientRect(), []];
+  /** Names the chosen objects from above, and labels the others that have room. No label covers another. */
+  #label(matrix, scale) {
+    this.#pins.replaceChildren();
+    const stage = this.#panel.getBoundingClientRect();
+    const taken = [...this.#marks.querySelectorAll("text")].map((text) => text.getBoundingClientRect());
+    const pin = (className, textContent, { x, y }) => {
+      const pin = this.#pins.appendChild(html("span", { className, textContent }));
+      Object.assign(pin.style, { left: `${x}px`, top: `${y}px` });
+      const own = pin.getBoundingClientRect();
+      if (taken.some((other) => overlap(own, other))) pin.remove();
+      else taken.push(own);
+    };
     for (const outline of this.#outlines.querySelectorAll(".chosen")) {
       const box = outline.getBoundingClientRect();
       const place = { x: box.x + box.width / 2 - stage.x, y: Math.max(PIN_ROOM, box.y - stage.y - PIN_ROOM) };
-      const pin = this.#pin("pin", state.cards.get(Number(outline.dataset.id)).name, place);
-      const own = pin.getBoundingClientRect();
-      const covers = (other) =>
-        own.left < other.right && other.left < own.right && own.top < other.bottom && other.top < own.bottom;
-      if (box.bottom < stage.top || taken.some(covers)) pin.remove();
-      else taken.push(own);
+      if (overlap(box, stage)) pin("pin", state.cards.get(Number(outline.dataset.id)).name, place);
     }
-  }
-
-  #pin(className, textContent, { x, y }) {
-    const pin = this.#pins.appendChild(html("span", { className, textContent }));
-    Object.assign(pin.style, { left: `${x}px`, top: `${y}px` });
-    return pin;
+    if (this.#labels !== "names" && !this.element.classList.contains("numbered")) return;
+    for (const { id, middle, clearance } of this.reply.outlines) {
+      if (clearance * scale < LEAST_CLEARANCE[this.#labels] || state.chosen.includes(id)) continue;
+      const text = this.#labels === "names" ? state.cards.get(id)?.name : id;
+      pin(`pin ${this.#labels}`, text, matrix.transformPoint(new DOMPoint(...middle)));
+    }
   }
 }

@@ -28,6 +28,7 @@ function showSummary() {
   document.title = `${name} \u2013 OpenVoxel`;
   document.body.classList.toggle("without-objects", !hasObjects);
   byId("scene-name").textContent = name;
+  byId("mode").options[0].text = state.contents.summary.has_colour ? "Colour" : "Shape";
   byId("summary").textContent = hasObjects
     ? `${counted(things, "thing")}${rooms.length ? ` in ${counted(rooms.length, "room")}` : ""}, from ${counted(views, "view")}.`
     : "This scene has surfaces, but no named objects.";

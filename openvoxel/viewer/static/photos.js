@@ -7,7 +7,7 @@ import { Figure } from "./figure.js";
 import { choose, chooseClicked, set, state, watch } from "./state.js";
 
 const [panel, list] = [byId("photos"), byId("photo")];
-const figure = new Figure(panel, { numbers: true });
+const figure = new Figure(panel, "numbers");
 let shown = null; // the name of the photo on the screen
 let clicks = null; // while the user points: each with its pixel in the photo's file, and whether it is on the thing
 let pointedPath = "";
@@ -49,9 +49,7 @@ function drawClicks() {
     svg("path", { class: isOn ? "click" : "click off", d: `M${pixel}h0` }),
   );
   const transform = `scale(${1 / (figure.reply?.scale ?? 1)})`;
-  figure.marks.replaceChildren(
-    svg("g", { transform }, svg("path", { class: "pointed", d: pointedPath }), ...dots),
-  );
+  figure.mark(svg("g", { transform }, svg("path", { class: "pointed", d: pointedPath }), ...dots));
 }
 
 const preview = newestOnly((isStale) =>

@@ -8,7 +8,7 @@ import { chooseClicked, state, watch } from "./state.js";
 
 const BAR_MARGIN = 20; // pixels of the plan
 const panel = byId("plan");
-const figure = new Figure(panel);
+const figure = new Figure(panel, "names");
 
 function drawMarks() {
   if (!figure.reply) return;
@@ -34,7 +34,7 @@ function drawMarks() {
       svg("circle", { class: "robot", cx, cy, r: state.goal.robot.radius * pixelsPerMetre }),
     );
   }
-  figure.marks.replaceChildren(...marks);
+  figure.mark(...marks);
 }
 
 const fetchPlan = newestOnly(async () => {

@@ -94,7 +94,7 @@ export class Points {
     for (const id of hidden) roles[id] = HIDDEN;
     for (const id of chosen) roles[id] = CHOSEN;
     gl.texImage2D(gl.TEXTURE_2D, 0, gl.R8UI, 256, 256, 0, gl.RED_INTEGER, gl.UNSIGNED_BYTE, roles);
-    this.#shade = chosen.length ? 0.63 : 1;
+    this.#shade = chosen.length ? 0.7 : 1;
   }
 
   /** Draws from a pose, and cuts away as `Cutaway.in_the_way` does. */

@@ -132,7 +132,7 @@ async function colourBy(mode) {
 export async function openScene() {
   space = await ask("/viewer/space");
   say(space.notes.join(" "));
-  const storeys = space.lids.map((_, storey) => html("option", { value: storey }, `Storey ${storey + 1}`));
+  const storeys = space.lids.map((_, storey) => html("option", { value: storey }, `Storey ${storey}`));
   byId("storey").append(...storeys);
   byId("storey").hidden = storeys.length < 2;
   await showWhole(storeys.length - 1);
