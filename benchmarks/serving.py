@@ -101,7 +101,6 @@ def routes(client: httpx2.Client, random: Random) -> dict[str, Callable[[], Requ
         "mask": lambda: ("mask", {"ids": [id_()]}),
         "goal": lambda: ("goal", {"id": id_()}),
         "goal picture": lambda: ("goal/picture", {"id": id_()}),
-        "class goals": lambda: ("class-goals", {"name": name()}),
         "rename": lambda: ("corrections", {"kind": "rename", "id": id_(), "name": f"my {name()}"}),
     }
 

@@ -138,7 +138,7 @@ def test_an_agent_uses_every_tool_over_standard_input_and_output(scene, tabletop
                 expected.status,
                 expected.pose_stamped.model_dump(),
             )
-            assert (await call("class_goals", name="piano"))["total"] == 0
+            assert "not been labelled" in await call.error("class_goals", name="piano")
 
             await call("correct", correction={"kind": "rename", "id": mug, "name": name})
             assert (await call("describe_object", id=mug))["caption"].startswith(name)

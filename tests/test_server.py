@@ -19,6 +19,7 @@ from PIL import Image
 
 from openvoxel.capture.images import encode_image
 from openvoxel.errors import SceneError, SetupError
+from openvoxel.export.goal_files import as_document
 from openvoxel.geometry.masks import innermost_pixel
 from openvoxel.geometry.stored_camera import StoredCamera
 from openvoxel.messages import Message
@@ -296,8 +297,14 @@ def test_goals_are_the_scenes_own_and_leave_the_folder_as_it_is(writer, scene, i
     files, mug = {*scene.path.rglob("*")}, id_of["blue mug"]
     goal = writer.post("/api/goal", json={"text": "blue", "reach": 1.0, "frame_id": "odom"}).json()
     assert pixels_of(writer.post("/api/goal/picture", json={"id": mug})).ndim == 3
-    assert writer.post("/api/class-goals", json={"name": "piano"}).json()["goals"] == []
+    refused = writer.post("/api/class-goals", json={"name": "blue"})
+    assert refused.status_code == 409 and "`label`" in refused.json()["remedy"]
     assert {*scene.path.rglob("*")} == files
+    other = Scene(scene.path, models=Models(), changes={"label.views": 2})
+    other.label(["blue", "brown", "grey"])
+    expected = json.loads(json.dumps(as_document(other.goals("blue", min_area=0))))
+    assert writer.post("/api/class-goals", json={"name": "blue", "min_area": 0}).json() == expected
+    assert expected["goals"]
     assert goal == Scene(scene.path).goal(id_=mug, reach=1.0, frame_id="odom").model_dump(mode="json")
     assert (goal["status"], goal["pose_stamped"]["header"]["frame_id"]) == ("reachable", "odom")
 

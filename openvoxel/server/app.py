@@ -199,7 +199,7 @@ def goal_picture(service: Served, body: schemas.GoalRequest) -> Response:
 
 @api.post("/class-goals")
 def class_goals(service: Served, body: schemas.ClassGoalsRequest) -> dict[str, Any]:
-    """A stopping pose by each region of a class, as `openvoxel goal CLASS --json` prints them."""
+    """A stopping pose by each region of a labelled class, as `openvoxel goal CLASS --json` prints them."""
     return service.class_goals(body)
 
 

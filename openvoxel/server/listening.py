@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
+import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -45,6 +47,7 @@ def serving(app: ASGIApp, host: str, port: int, *, ports_to_try: int = 1) -> Ite
             timeout_graceful_shutdown=SECONDS_TO_FINISH,
         )
         server = uvicorn.Server(config)
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
@@ -54,6 +57,11 @@ def serving(app: ASGIApp, host: str, port: int, *, ports_to_try: int = 1) -> Ite
         finally:
             server.should_exit = True
             thread.join()
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A request that is cut off as the server ends is no fault, and needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _listen(host: str, ports: range) -> socket.socket:

@@ -15,12 +15,13 @@ import cv2
 import numpy as np
 
 from openvoxel.capture.images import encode_image
-from openvoxel.errors import CaptureError, OpenVoxelError, QueryError
+from openvoxel.errors import CaptureError, OpenVoxelError, QueryError, SceneError
 from openvoxel.export.drawing import numbered, overlay
 from openvoxel.export.goal_files import as_document, goal_picture
 from openvoxel.geometry.camera import Camera
-from openvoxel.messages import FrontEnd
+from openvoxel.messages import FrontEnd, Message
 from openvoxel.navigation.object_goals import ObjectGoal
+from openvoxel.retrieval.plan import Plan
 from openvoxel.scene import Scene
 from openvoxel.scenemap.entries import Kind, SceneObject
 from openvoxel.server import schemas
@@ -29,6 +30,8 @@ from openvoxel.server.live import LiveScene
 
 JPEG_QUALITY = 85
 SECONDS_BETWEEN_CHECKS = 1.0  # for changes to the folder, while no client asks
+# It takes both text models, and the embeddings of colours and of materials.
+WARMING_PLAN = Plan("phrase that no vocabulary holds", ["grey", "metal"])
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -88,13 +91,16 @@ class Service:
             )
 
     def warm_up(self) -> None:
-        """Loads the models and the voxels that the first query would wait for. Raises OpenVoxelError."""
+        """Loads the models and the voxels that the first requests would wait for. Raises OpenVoxelError."""
 
-        def load(scene: Scene) -> None:
+        def load_for_queries(scene: Scene) -> None:
             if scene.state.has("caption"):
-                scene.similarities("a phrase that no vocabulary holds")
+                scene.query(plan=WARMING_PLAN)
+                _ = scene.state.shapes
 
-        self.live.run(load)
+        # In two steps, so that a query which arrives meanwhile does not wait for the second.
+        self.live.run(load_for_queries)
+        self.live.run(lambda scene: scene.state.rasterizer)
 
     @contextmanager
     def kept_warm(self) -> Iterator[None]:
@@ -210,6 +216,13 @@ class Service:
 
     @_with_scene
     def class_goals(self, scene: Scene, request: schemas.ClassGoalsRequest) -> dict[str, Any]:
+        labels = scene.latest_labels()
+        if request.name.casefold() not in map(str.casefold, labels.classes if labels else ()):
+            # Labelling takes minutes, for which every client would wait.
+            raise SceneError(
+                f"the scene has not been labelled with the class {request.name!r}.",
+                Message("Ask for the goal of a text, or first give the class to {command:label}."),
+            )
         return as_document(scene.goals(**dict(request), remember=False))
 
     @_with_scene

@@ -194,8 +194,9 @@ class _Tools:
     def class_goals(
         self, name: str, robot_radius: float = Robot.radius, robot_height: float = Robot.height
     ) -> Reply:
-        """Gives a stopping pose by each region of a class, such as "chair". It also serves a scene that
-        has no objects, since it was built from depth alone. Lengths are in metres."""
+        """Gives a stopping pose by each region of a class that the scene's owner has labelled. It is for a
+        scene that has no objects, since it was built from depth alone; else use `goal`. Lengths are in
+        metres."""
         request = schemas.ClassGoalsRequest(name=name, robot_radius=robot_radius, robot_height=robot_height)
         found = self._service.class_goals(request)
         return _reply(total=len(found["goals"]), goals=found["goals"][:MAX_ROWS])
