@@ -36,11 +36,12 @@ def look_from(pose, **changes):
     return Look(pose=pose, **usual | changes)
 
 
-def test_the_ceiling_and_the_near_wall_give_way_only_to_someone_outside(tmp_path):
+def test_the_ceiling_and_the_near_wall_give_way_only_to_someone_outside(tmp_path, monkeypatch):
+    monkeypatch.setattr(Scene, "up", UP)  # these photos show more ceiling than floor
     house = House.generate(storeys=1, rooms=1, width=96)
     floor, walls = house.things[:2]
     walls.parts.extend(floor.placed(np.array([0, 0, STOREY]), 0).parts)  # a ceiling
-    for name, camera in [*house.cameras.items()][::2]:
+    for name, camera in [*house.cameras.items()]:
         above = camera.position + camera.rotation[:, 2] + 1.5 * UP
         house.cameras[f"{name}_up"] = Camera.looking_at(camera.position, above, UP, (96, 72), camera.fx)
     house.write(tmp_path / "capture")
@@ -55,8 +56,8 @@ def test_the_ceiling_and_the_near_wall_give_way_only_to_someone_outside(tmp_path
         pose = Pose(eye=as_point(room + offset), target=as_point(room + aim))
         return display.trace(look_from(pose, **changes), 160).points()[60, 80] - room
 
-    assert met((0, -1, 9), cut_away=False)[2] == pytest.approx(STOREY - SLAB, abs=0.3)
-    assert met((0, -1, 9)) == pytest.approx((0, 0, 0), abs=0.15)
+    assert met((1, 0, 9), (1, 1, 0), cut_away=False)[2] == pytest.approx(STOREY - SLAB, abs=0.3)
+    assert met((1, 0, 9), (1, 1, 0)) == pytest.approx((1, 1, 0), abs=0.15)
     assert met((0, -8, 1), (0, 0, 1), cut_away=False)[1] < -1.8
     assert met((0, -8, 1), (0, 0, 1))[1] > 1.8
     assert met((0, 0, 1), (0, -1, 1))[1] == pytest.approx(-2.15, abs=0.3)
