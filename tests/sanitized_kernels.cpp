@@ -68,8 +68,25 @@ static long draw_gaussians(const Viewpoint& camera, const LiftTable& table, int 
   return pixels - std::count(median.begin(), median.end(), -1);
 }
 
+// Blocks around a camera at the lattice's point (16, 16, 0). Returns the number of points that got a weight.
+static long fuse_depth(const Viewpoint& camera, int blocks) {
+  std::vector<long long> keys(blocks);
+  std::vector<int> rows(blocks), since(blocks, 1);
+  for (int row = 0; row < blocks; ++row) {
+    for (int a = 0; a < 3; ++a) keys[row] = keys[row] << kLatticeBits | kBlock * (chance() % 8);
+    rows[row] = blocks - 1 - row;
+  }
+  const auto depth = numbers(camera.width * camera.height, 0, 40);
+  std::vector<float> sums(blocks * kBlockPoints), weights(sums);
+  launch_each<IntegrateJob, integrate_packet, kLanes>(
+      {keys.data(), since.data(), sums.data(), weights.data(), rows.data(), depth.data(),
+       {camera.fx, 0, camera.cx, 0, camera.fy, camera.cy, 0, 0, number(1, 1)}, {{16, 16, 0}, {number(0, 1), 0, 0}},
+       0.02f, 3, 1, 0.2f, 0.001f, int(chance() % 2), camera.width, camera.height, blocks * kBlockPoints}, 3);
+  return weights.size() - std::count(weights.begin(), weights.end(), 0.0f);
+}
+
 int main() {
-  long hits = 0, gaussian_hits = 0;
+  long hits = 0, gaussian_hits = 0, fused = 0;
   for (int round = 0; round < 120; ++round) {
     hostile = round % 2;
     std::vector<int> grown;
@@ -116,9 +133,10 @@ int main() {
         {voxels, camera, planes.data(), upstream.data(), by_density.data(), by_voxel.data(), 1e9f}, 3);
 
     if (camera.rays) continue;
+    fused += fuse_depth(camera, 1 + chance() % 200);
     const long drawn = draw_gaussians(camera, table, round % 40 < 3 ? 3 * kRun : 1 + chance() % 200);
     if (drawn < 0) return 1;
     gaussian_hits += drawn;
   }
-  std::printf("%ld\n", std::min(hits, gaussian_hits));
+  std::printf("%ld\n", std::min({hits, gaussian_hits, fused}));
 }

@@ -76,9 +76,10 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "lift.h"
 #include "gradient.h"
 #include "gaussians.h"
+#include "integrate.h"
 
 constexpr int kTile = 32;
-constexpr int kRun = 4096;  // Gaussians that a thread takes at a time
+constexpr int kRun = 4096;  // Gaussians or lattice points that a thread takes at a time
 
 template <class Job, void (*kernel)(const Job&, int, int)>
 void run_tile(const Job& job, int left, int top) {
@@ -101,13 +102,14 @@ void launch(const Job& job, int threads) {
   on_threads(std::min(threads, tiles), work);
 }
 
-template <class Job, void (*kernel)(const Job&, int)>
+// The kernel takes `step` items at a time.
+template <class Job, void (*kernel)(const Job&, int), int step = 1>
 void launch_each(const Job& job, int threads) {
   const int runs = (job.count + kRun - 1) / kRun;
   std::atomic<int> next{0};
   auto work = [&] {
     for (int run; (run = next++) < runs;)
-      for (int i = run * kRun, end = std::min(i + kRun, job.count); i < end; ++i) kernel(job, i);
+      for (int i = run * kRun, end = std::min(i + kRun, job.count); i < end; i += step) kernel(job, i);
   };
   on_threads(std::clamp(runs, 1, threads), work);
 }

@@ -46,5 +46,6 @@ PYBIND11_MODULE(OV_MODULE, module) {
   module.def("pair_gaussians", over_gaussians<PairJob, pair_gaussian>);
   module.def("render_gaussians", over_pixels<BlendJob, render_gaussian_packet>);
   module.def("lift_gaussians", over_pixels<BlendJob, lift_gaussian_packet>);
+  module.def("integrate", &from_python<IntegrateJob, launch_each<IntegrateJob, integrate_packet, kLanes>>);
   module.def("has_avx2", &has_avx2);
 }

@@ -39,6 +39,7 @@ OV_OPERATOR(Mask, Real, float, <=)
 OV_OPERATOR(Mask, Real, float, >)
 OV_OPERATOR(Mask, Real, float, >=)
 OV_OPERATOR(Int, Int, int, +)
+OV_OPERATOR(Int, Int, int, *)
 OV_OPERATOR(Mask, Int, int, ==)
 OV_OPERATOR(Mask, Int, int, >=)
 
@@ -54,6 +55,20 @@ OV_FN float lane(const Real& x, int i) { return x.r[i / kRegisterLanes][i % kReg
 OV_FN int lane(const Int& x, int i) { return x.r[i / kRegisterLanes][i % kRegisterLanes]; }
 OV_FN void set_lane(Real& x, int i, float to) { x.r[i / kRegisterLanes][i % kRegisterLanes] = to; }
 OV_FN void set_lane(Int& x, int i, int to) { x.r[i / kRegisterLanes][i % kRegisterLanes] = to; }
+
+OV_FN Int whole(Real x) OV_EACH(Int, __builtin_convertvector(x.r[i], Ints))
+
+OV_FN Real gather(const float* values, Int at) {
+  Real x = splat(0.0f);
+  OV_UNROLL for (int i = 0; i < kRegisters * kRegisterLanes; ++i) set_lane(x, i, values[lane(at, i)]);
+  return x;
+}
+
+typedef Floats Unaligned __attribute__((aligned(4), may_alias));
+OV_FN Real load(const float* at) OV_EACH(Real, ((const Unaligned*)at)[i])
+OV_FN void store(float* at, Real x) {
+  OV_UNROLL for (int i = 0; i < kRegisters; ++i) ((Unaligned*)at)[i] = x.r[i];
+}
 
 // GCC does not find the one-instruction forms of these by itself.
 #if defined(__AVX2__)

@@ -1,4 +1,4 @@
-// CUDA scheduling: one thread a pixel, or a Gaussian.
+// CUDA scheduling: one thread a pixel, a Gaussian or a lattice point.
 // Compiled at first use by NVRTC, so it includes no system header.
 
 #define OV_FN __device__ __forceinline__
@@ -45,6 +45,7 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "lift.h"
 #include "gradient.h"
 #include "gaussians.h"
+#include "integrate.h"
 
 OV_FN int thread_column() { return blockIdx.x * blockDim.x + threadIdx.x; }
 OV_FN int thread_row() { return blockIdx.y * blockDim.y + threadIdx.y; }
@@ -80,4 +81,8 @@ extern "C" __global__ void render_gaussians(const BlendJob job) {
 
 extern "C" __global__ void lift_gaussians(const BlendJob job) {
   lift_gaussian_packet(job, thread_column(), thread_row());
+}
+
+extern "C" __global__ void integrate(const IntegrateJob job) {
+  if (thread_number() < job.count) integrate_packet(job, thread_number());
 }

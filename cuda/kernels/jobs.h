@@ -135,3 +135,23 @@ struct BlendJob {
   int* gaussian;            // [H, W] the one at which the light falls to a half
   LiftTable table;          // only for lifting
 };
+
+// A depth map, and the blocks of a signed distance field that it may see. Lengths are in lattice steps.
+struct IntegrateJob {
+  const long long* keys;  // [B] the lattice key of each block's lowest point
+  const int* since;       // [B] the time before which a measurement of the block is outdated
+  float* sums;            // [B, 64] of weight times distance
+  float* weights;         // [B, 64]
+  const int* rows;        // [count / 64] distinct blocks
+  const float* depth;     // [H, W] along z, 0 = unknown
+  float pixel_from_lattice[9];  // the intrinsics times the rotation, row-major
+  float eye[2][3];              // the camera's place: whole steps, and the rest
+  float truncation;             // as a share of the depth
+  float min_truncation;
+  float trust;
+  float free_space_weight;
+  float outdated_weight;
+  int time;
+  int width, height;
+  int count;  // lattice points
+};

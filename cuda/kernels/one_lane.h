@@ -24,3 +24,7 @@ OV_FN Real lesser(Real a, Real b) { return fminf(a, b); }
 OV_FN Real greater(Real a, Real b) { return fmaxf(a, b); }
 OV_FN Real root_of(Real x) { return sqrtf(x); }
 OV_FN Real exp_of(Real x) { return expf(x); }
+OV_FN Int whole(Real x) { return (int)x; }
+OV_FN Real gather(const float* values, Int at) { return values[at]; }
+OV_FN Real load(const float* at) { return *at; }
+OV_FN void store(float* at, Real x) { *at = x; }

@@ -154,8 +154,30 @@ class BlendJob(Structure):
     )
 
 
+class IntegrateJob(Structure):
+    _fields_ = (
+        ("keys", c_void_p),
+        ("since", c_void_p),
+        ("sums", c_void_p),
+        ("weights", c_void_p),
+        ("rows", c_void_p),
+        ("depth", c_void_p),
+        ("pixel_from_lattice", c_float * 9),
+        ("eye", c_float * 6),
+        ("truncation", c_float),
+        ("min_truncation", c_float),
+        ("trust", c_float),
+        ("free_space_weight", c_float),
+        ("outdated_weight", c_float),
+        ("time", c_int),
+        ("width", c_int),
+        ("height", c_int),
+        ("count", c_int),
+    )
+
+
 VoxelJob = RenderJob | LiftJob | ShadeJob | GradientJob
-Job = VoxelJob | ProjectJob | PairJob | BlendJob
+Job = VoxelJob | ProjectJob | PairJob | BlendJob | IntegrateJob
 Launch = Callable[[str, Job], None]  # runs the kernel of that name
 
 
