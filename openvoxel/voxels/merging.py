@@ -15,6 +15,7 @@ from openvoxel.voxels.octree import (
     lowest_corners,
     overlapping,
     paths_from_cells,
+    sorting_order,
 )
 
 
@@ -45,7 +46,7 @@ def merged(model: VoxelModel, kept: Tensor, firm: Tensor, addition: VoxelModel) 
         return torch.cat([old[stays], new[fits]])
 
     paths = joined(paths, new_paths)
-    order = _sorting_order(paths)
+    order = sorting_order(paths, runs=True)
     levels = joined(levels, new_levels)[order]
     # Rows of the two models' voxels and densities, laid end to end.
     sources = joined(old_rows, torch.arange(len(addition)).to(old_rows) + len(model))[order]
@@ -108,15 +109,10 @@ def _shared_corners(
         keys.scatter_(0, own.long(), lowest + (step << shift))
         ranks.scatter_reduce_(0, own.long(), rank, "amin")
     used = (keys >= 0).nonzero()[:, 0]
-    used = used[_sorting_order(keys[used] * 4 + ranks[used])]
+    used = used[sorting_order(keys[used] * 4 + ranks[used], runs=True)]
     _, points, counts = keys[used].unique_consecutive(return_inverse=True, return_counts=True)
     new_rows = torch.zeros_like(keys, dtype=torch.int32).index_copy_(0, used, points.int())
     return new_rows.index_select(0, rows.flatten()).view(-1, 8), density[used[counts.cumsum(0) - counts]]
-
-
-def _sorting_order(keys: Tensor) -> Tensor:
-    """NumPy's stable sort merges runs that are sorted already, in linear time."""
-    return torch.from_numpy(keys.cpu().numpy().argsort(kind="stable")).to(keys.device)
 
 
 def _paths(corners: Tensor) -> Tensor:

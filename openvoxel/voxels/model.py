@@ -12,7 +12,14 @@ from torch import Tensor
 
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.voxels.harmonics import SH_CONSTANT, sh0_from_color
-from openvoxel.voxels.octree import MAX_LEVEL, check_leaves, grid_points, lowest_corners, paths_from_cells
+from openvoxel.voxels.octree import (
+    CORNER_OFFSETS,
+    MAX_LEVEL,
+    check_leaves,
+    grid_points,
+    lowest_corners,
+    paths_from_cells,
+)
 
 # The activation is exponential below this raw density, and the identity above.
 KNEE = 1.1
@@ -110,7 +117,7 @@ class VoxelModel:
         for name, tensor in self.tensors().items():
             if (tensor.shape, tensor.dtype) != expected[name]:
                 raise ValueError(f"{name} must be {expected[name]}, not {tuple(tensor.shape), tensor.dtype}")
-        if ((self.corner_rows < 0) | (self.corner_rows >= len(self.density))).any():
+        if count and not 0 <= int(self.corner_rows.min()) <= int(self.corner_rows.max()) < len(self.density):
             raise ValueError("a voxel's corner is not among the grid points")
         check_leaves(self.paths, self.levels)
 
@@ -150,19 +157,17 @@ class VoxelModel:
 
     def select(self, keep: Tensor) -> VoxelModel:
         """The voxels where ``keep`` [N] is true, with the grid points that they use."""
-        corners, used = self.corner_rows[keep].flatten(), torch.zeros_like(self.density, dtype=torch.bool)
-        used[corners] = True
-        rows = (used.cumsum(dim=0, dtype=torch.int32) - 1).index_select(0, corners).view(-1, 8)
-        return replace(
-            self,
-            paths=self.paths[keep],
-            levels=self.levels[keep],
-            corner_rows=rows,
-            density=self.density[used],
-            sh0=self.sh0[keep],
-            shs=self.shs[keep],
-            guessed=None if self.guessed is None else self.guessed[keep],
+        kept, used = (
+            keep.to(self.paths.device).nonzero()[:, 0],
+            torch.zeros_like(self.density, dtype=torch.bool),
         )
+        own = {
+            name: values.index_select(0, kept) for name, values in self.tensors().items() if name != "density"
+        }
+        corners = own["corner_rows"].flatten()
+        used[corners] = True
+        own["corner_rows"] = (used.cumsum(dim=0, dtype=torch.int32) - 1).index_select(0, corners).view(-1, 8)
+        return VoxelModel(**own, density=self.density[used], space=self.space)
 
     def cleared(self, gone: Tensor) -> VoxelModel:
         """The same rows, of which those where ``gone`` [N] is true stop no light."""
@@ -178,9 +183,14 @@ class VoxelModel:
 
     def opacities(self, *, densest: bool = False) -> Tensor:
         """[N] the share of the light that a voxel stops, by the density at its middle or densest corner."""
-        corners = self.density[self.corner_rows]
+        corners = self.density.index_select(0, self.corner_rows.flatten()).view(-1, 8)
         density = activate(corners.amax(dim=1) if densest else corners.mean(dim=1))
         return -torch.expm1(-density * self.space.density_scale * self.sizes().float())
+
+    def normals(self, rows: np.ndarray | slice) -> np.ndarray:
+        """[R, 3] unit vectors towards falling density, the side that was seen. Zero where it is even."""
+        slopes = self.density[self.corner_rows[rows]].cpu() @ (1.0 - 2 * CORNER_OFFSETS)
+        return torch.nn.functional.normalize(slopes, dim=1, eps=1e-3).numpy()
 
     def colours(self) -> np.ndarray:
         """[N, 3] uint8, the mean over all directions."""
@@ -188,12 +198,13 @@ class VoxelModel:
 
     def sizes(self) -> Tensor:
         """[N] float64 sides in the scene frame."""
-        return self.space.extent * 0.5 ** self.levels.double()
+        sides = self.space.extent * 0.5 ** torch.arange(MAX_LEVEL + 1, device=self.levels.device).double()
+        return sides.index_select(0, self.levels.int())
 
     def centers(self) -> Tensor:
         """[N, 3] float64 centres in the scene frame."""
-        lowest = (lowest_corners(self.paths).double() / (1 << MAX_LEVEL) - 0.5) * self.space.extent
-        return lowest + lowest.new_tensor(self.space.center) + self.sizes()[:, None] / 2
+        lowest = lowest_corners(self.paths).double().div_(1 << MAX_LEVEL).sub_(0.5).mul_(self.space.extent)
+        return lowest.add_(lowest.new_tensor(self.space.center)).add_(self.sizes()[:, None] / 2)
 
     def world_centers(self) -> np.ndarray:
         """[N, 3] float64 centres in the capture's world."""
