@@ -69,6 +69,7 @@ class View:
     depth_camera: Camera | None = None
     # [H, W, 4] the inverse depth, and a unit normal that is NaN at edges. Both are NaN where unknown.
     surface: np.ndarray | None = None
+    far: float = np.inf  # the greatest depth in it. What lies further is taken to be behind a wall
     pyramid: Sequence[tuple[Camera, np.ndarray]] = ()  # the photo's log brightness, NaN where it is hidden
 
     def add_depth(self, depth: DepthMap, options: PoseOptions) -> None:
@@ -88,7 +89,7 @@ class View:
         forward = inverse - across * rays[..., 0] - down * rays[..., 1]
         length = np.where(is_flat, np.sqrt(across**2 + down**2 + forward**2), np.nan)
         length[[0, -1]] = length[:, [0, -1]] = np.nan
-        self.depth_camera = camera
+        self.depth_camera, self.far = camera, float(depth.values.max()) or np.inf
         self.surface = np.dstack([inverse, across / length, down / length, forward / length])
 
     def add_photo(self, camera: Camera, photo: np.ndarray, usable: np.ndarray, options: PoseOptions) -> None:
@@ -135,7 +136,8 @@ class _Problem:
         self._partner_count = partners
         self._options, self._free = options, len(views)
         self._views = [*dict.fromkeys([*views, *anchors])]
-        self._anchors = np.array([self._views.index(anchor) for anchor in anchors])
+        rows = {view: row for row, view in enumerate(self._views)}
+        self._anchors = np.array([rows[anchor] for anchor in anchors])
         self._poses = np.concatenate([view.poses for view in self._views])
         self._given = self._poses[: 2 * self._free].copy()
         self._misfit = 0.0  # the mean cost that a pair of depth maps would lose if it could move alone
@@ -146,9 +148,14 @@ class _Problem:
         """Partners are drawn by their overlap. The best alone would be neighbours, and close no loop."""
         self._partners = []
         world = _moved(self._poses[2 * self._anchors], self._scouts[:, :3])
+        low, high = np.fmin.reduce(world, axis=2), np.fmax.reduce(world, axis=2)
         for row in range(self._free):
-            overlap = self._is_visible(row, world).mean(axis=1) * (self._anchors != row)
-            self._partners.append(self._anchors[self._drawn(overlap**2, self._partner_count)])
+            # In a building, most anchors lie too far away to be worth a look.
+            eye = self._poses[2 * row, :3, 3]
+            is_near = np.linalg.norm(eye.clip(low, high) - eye, axis=1) < 2 * self._views[row].far
+            near = np.flatnonzero(is_near & (self._anchors != row))
+            overlap = self._is_visible(row, world[near]).mean(axis=1) if len(near) else np.zeros(0)
+            self._partners.append(self._anchors[near[self._drawn(overlap**2, self._partner_count)]])
         used = np.unique(np.concatenate(self._partners))
         self._flat_points = {row: self._on_surface(row, self._options.points) for row in used}
         self._edge_points = {row: self._on_texture(row, level) for row in used if self._views[row].pyramid}
@@ -289,7 +296,7 @@ class _Problem:
             return inside
         inverse, normal = np.moveaxis(_at(view.surface, x, y)[..., :2], -1, 0)
         is_clear = np.isfinite(normal) & (inverse * points[:, 2] < 1 + self._options.max_distance)
-        return inside & (is_clear | np.isnan(inverse))
+        return inside & (is_clear | np.isnan(inverse) & (points[:, 2] < view.far))
 
     def _on_surface(self, row: int, count: int) -> np.ndarray:
         """[6, count] points and normals. Rare normals are favoured, as they hold what a floor cannot."""

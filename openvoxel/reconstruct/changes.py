@@ -1,126 +1,212 @@
-"""Finds what has left a scene, from the depth maps that see through the place where it was."""
+"""Finds where a scene has changed, from depth maps that see through a place where others saw a surface.
+
+Lengths are in lattice steps, which are voxels.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
 from scipy.spatial import KDTree
-from torch import Tensor
 
+from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.depth_map import DepthMap
 from openvoxel.geometry.points import components
+from openvoxel.reconstruct.cubes import Cubes, FrustumIndex
 
 
 @dataclass(frozen=True)
 class ChangeOptions:
-    # A point is on a measured surface within this many voxels, plus this share of its depth.
-    slack_voxels: float = 2.0
-    slack: float = 0.015
+    slack: float = 2.0  # voxels by which a point may lie off a measured surface, besides the errors of depth
+    # The error of a depth at the usual distance, as a share of it. It grows with the square of the depth.
+    depth_error: float = 0.0075
     # A view sees through a point only if all rays within this angle, in radians, end behind it. This keeps
     # edges and thin things from errors of pose.
     margin: float = 0.016
-    min_views: int = 3  # that see through a point, after the last that saw it
-    sighting_weight: float = 2.0  # views that see through a point, which one that sees it outweighs
-    min_voxels: int = 12  # of a connected change
-    rim_voxels: float = 4.0  # how far a change reaches into the voxels that no view is sure about
+    min_views: int = 3  # in a row that see a point, or see through it, for that to be its state
+    view_size: int = 160  # pixels along the longer side of the maps that are compared within a capture
+    spacing: int = 3  # voxels between the points at which they are compared
+    min_points: int = 5  # of those, in a connected change
+    rim: float = 7.0  # voxels by which a change reaches beyond the points that plainly show it
 
 
 OPTIONS = ChangeOptions()
-MARGIN_PIXELS = 2  # of the reduced map that holds the nearest depths
+NEIGHBOURING = 1.9  # times the side of a cube: the means of cubes that touch are seldom further apart
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    """What one depth map says of [P] points."""
-
-    seen: Tensor  # bool: on its surface
-    through: Tensor  # bool: plainly in front of it
-    hidden: Tensor  # bool: plainly behind it, or out of the picture
-    ahead: Tensor  # how far in front of the surface, where the depth is known; else NaN
-
-
-def verdicts(depth: DepthMap, points: Tensor, slack: Tensor | float) -> Verdicts:
-    """Compares [P, 3] float32 points with a depth map, whose values are infinite where it sees nothing.
-
-    ``slack`` is the tolerance at no distance from the camera. Points and camera lie near the origin.
-    """
-    camera, device = depth.camera, points.device
-    local = (points - points.new_tensor(camera.position)) @ points.new_tensor(camera.rotation)
-    z = local[:, 2]
-    column, row = local[:, 0] / z * camera.fx + camera.cx, local[:, 1] / z * camera.fy + camera.cy
-    inside = (z > 0) & (column >= 0) & (column < camera.width) & (row >= 0) & (row < camera.height)
-    pixels = (row.int() * camera.width + column.int()).where(inside, 0)
-    measured, nearest = (
-        torch.from_numpy(values).to(device).flatten().index_select(0, pixels)
-        for values in (depth.values, nearest_around(depth))
-    )
-    tolerance = slack + OPTIONS.slack * z
-    ahead = (measured - z).where(inside & (measured > 0), torch.nan)
-    through = inside & (nearest - z > tolerance)
-    return Verdicts(ahead.abs() <= tolerance, through, ~inside | (ahead < -tolerance), ahead)
+def depth_error(depth: np.ndarray, usual: float) -> np.ndarray:
+    return OPTIONS.depth_error / usual * depth**2
 
 
 def nearest_around(depth: DepthMap) -> np.ndarray:
     """[H, W] the least depth within the margin of each pixel. It is 0 if any is unknown."""
-    side = 2 * max(1, round(OPTIONS.margin * depth.camera.fx)) + 1
-    return cv2.erode(depth.values, np.ones((side, side), np.uint8))
+    return cv2.erode(depth.values, margin_window(depth.camera))
+
+
+def margin_window(camera: Camera, further: int = 0) -> np.ndarray:
+    """The pixels within the margin of one, and so many ``further``, for erosion and dilation."""
+    side = 2 * (max(1, round(OPTIONS.margin * camera.fx)) + further) + 1
+    return np.ones((side, side), np.uint8)
+
+
+def reduced(depth: DepthMap) -> DepthMap:
+    camera = depth.camera.limited_to(OPTIONS.view_size)
+    size = camera.width, camera.height
+    return DepthMap(camera, cv2.resize(depth.values, size, interpolation=cv2.INTER_NEAREST_EXACT))
+
+
+@dataclass(frozen=True)
+class Projected:
+    """The V points that lie in a picture. A depth map that they are compared with has that camera."""
+
+    rows: np.ndarray
+    pixels: np.ndarray  # counted along the picture's rows
+    depths: np.ndarray
+    tolerance: np.ndarray
+
+    def ahead_of(self, depth: DepthMap) -> np.ndarray:
+        """[V] how far each point is in front of the surface, or NaN where that is unknown."""
+        measured = depth.values.take(self.pixels)
+        return np.where(measured > 0, measured - self.depths, np.nan)
+
+    def seen_through_by(self, depth: DepthMap) -> np.ndarray:
+        """[V] bool: the points that lie plainly in free space."""
+        return nearest_around(depth).take(self.pixels) - self.depths > self.tolerance
+
+
+class SurfacePoints:
+    """[P, 3] points to compare with depth maps, each with its own ``error``."""
+
+    def __init__(self, points: np.ndarray, error: np.ndarray, usual_depth: float) -> None:
+        self._index, self._usual = FrustumIndex(points), usual_depth
+        self._columns = np.ascontiguousarray(points.T, np.float32)
+        self._slack = (OPTIONS.slack + error).astype(np.float32)
+        self._most_slack = float(self._slack.max(initial=0))
+
+    def __len__(self) -> int:
+        return len(self._slack)
+
+    def projected(self, depth: DepthMap) -> Projected:
+        """Leaves out most points that lie behind all of the map's surfaces."""
+        camera, far = depth.camera, depth.values.max()
+        rows = self._index.rows(camera, far + depth_error(far, self._usual) + self._most_slack)
+        pose = camera.world_from_cam.astype(np.float32)
+        x, y, z = pose[:3, :3].T @ (self._columns.take(rows, axis=1) - pose[:3, 3:])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            u, v = x / z * float(camera.fx) + float(camera.cx), y / z * float(camera.fy) + float(camera.cy)
+        inside = np.flatnonzero((z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height))
+        rows, z = rows[inside], z[inside]
+        pixels = v[inside].astype(np.intp) * camera.width + u[inside].astype(np.intp)
+        return Projected(rows, pixels, z, self._slack[rows] + depth_error(z, self._usual))
 
 
 class History:
-    """What depth maps say of [P, 3] points, as they are added in the order of time."""
+    """Follows whether each of some points is on a surface, as depth maps are added in the order of time.
 
-    def __init__(self, points: Tensor, sizes: Tensor) -> None:
-        self._points, self._slack = points, OPTIONS.slack_voxels * sizes
-        self.sightings = torch.zeros_like(sizes)  # how many views saw each point
-        self.passes = torch.zeros_like(sizes)  # how many saw through it
-        # Page's cumulative sum: it grows with each view through a point, and falls with each sighting.
-        self.absence = torch.zeros_like(sizes)
-        self.clearance = torch.zeros_like(sizes)  # the sum of the distances in front, each within the slack
-        self.measurements = torch.zeros_like(sizes)  # the terms of that sum
+    Attributes:
+        state: [P] 1 on a surface, -1 in free space, 0 not known.
+        since: [P] the first of the maps that showed its last change of state, or -1.
+        sightings: [P] how many maps saw it.
+        passes: [P] how many saw through it.
+    """
 
-    def add(self, depth: DepthMap) -> None:
-        said = verdicts(depth, self._points, self._slack)
-        self.sightings += said.seen
-        self.passes += said.through
-        self.absence += said.through.float() - OPTIONS.sighting_weight * said.seen
-        self.absence.clamp_(min=0)
-        counts = ~said.hidden & said.ahead.isfinite()
-        self.clearance += said.ahead.clamp(-self._slack, self._slack).where(counts, 0)
-        self.measurements += counts
+    def __init__(self, points: SurfacePoints, views: int, state: int = 0) -> None:
+        """``views`` maps will be added, and ``state`` is that of all points before the first."""
+        self._points, self._time, self.min_views = points, 0, min(OPTIONS.min_views, views)
+        self.state, self.since = np.full(len(points), state, np.int8), np.full(len(points), -1, np.int32)
+        self.sightings, self.passes, self._run, self._run_start = np.zeros((4, len(points)), np.int32)
+
+    def add(self, depth: DepthMap) -> tuple[Projected, np.ndarray]:
+        """Returns the points in view, and how far each is in front of the map's surface."""
+        view = self._points.projected(depth)
+        ahead = view.ahead_of(depth)
+        seen, through = view.rows[np.abs(ahead) <= view.tolerance], view.rows[view.seen_through_by(depth)]
+        for state, rows, counts in ((1, seen, self.sightings), (-1, through, self.passes)):
+            counts[rows] += 1
+            run = np.maximum(state * self._run[rows], 0) + 1
+            self._run[rows], self._run_start[rows[run == 1]] = state * run, self._time
+            settled = rows[run == self.min_views]
+            changed = settled[self.state[settled] == -state]
+            self.state[settled], self.since[changed] = state, self._run_start[changed]
+        self._time += 1
+        return view, ahead
+
+
+@dataclass(frozen=True)
+class ChangedPlaces:
+    """Where things came or left during a capture."""
+
+    points: np.ndarray  # [P, 3] on their surfaces
+    since: np.ndarray  # [P] the first of the depth maps that shows each place as it is in the end
+
+    @classmethod
+    def among(cls, depths: Sequence[DepthMap], usual_depth: float) -> ChangedPlaces:
+        """``depths`` are :func:`reduced`, and in the order of time."""
+        points, ranges = _samples(depths)
+        history = History(SurfacePoints(points, depth_error(ranges, usual_depth), usual_depth), len(depths))
+        for depth in depths:
+            history.add(depth)
+        reach = NEIGHBOURING * OPTIONS.spacing
+        changed = large_clusters(points, history.since >= 0, reach, OPTIONS.min_points)
+        return cls(points[changed], history.since[changed])
+
+    def changed_at(self, points: np.ndarray) -> np.ndarray:
+        """[N] the time of the change at each of [N, 3] points, or 0."""
+        return np.append(self.since, 0)[nearest_within(points, self.points, OPTIONS.rim)]
+
+    def outdated_pixels(self, camera: Camera, time: int) -> np.ndarray:
+        """[H, W] bool: where a picture as old as that depth map looks at a place that changed later."""
+        outdated = np.zeros((camera.height, camera.width), np.uint8)
+        pixels, depths = camera.project(self.points[self.since > time])
+        radii = np.minimum(OPTIONS.rim * camera.fx / np.maximum(depths, 1), camera.width)
+        inside = camera.contains(pixels)
+        for (x, y), radius in zip(pixels[inside].astype(int).tolist(), radii[inside].tolist(), strict=True):
+            cv2.circle(outdated, (x, y), round(radius), (1,), cv2.FILLED)
+        return outdated.view(bool)
+
+
+def _samples(depths: Sequence[DepthMap]) -> tuple[np.ndarray, np.ndarray]:
+    """[P, 3] a measured point of each cube that has any, and [P] the depth at which it was measured."""
+    found = [np.zeros((0, 4), np.float32)]
+    for time, depth in enumerate(depths):
+        # A quarter of the pixels, in turn: a surface counts only if several views show it.
+        part = np.s_[time % 2 :: 2, time // 2 % 2 :: 2]
+        along = depth.values[part][known := depth.values[part] > 0][:, None]
+        points = depth.camera.position + depth.camera.rays()[part][known] * along
+        found.append(np.hstack([points, along], dtype=np.float32))
+        if sum(map(len, found)) > 2 * len(found[0]) or time == len(depths) - 1:
+            samples = np.concatenate(found)
+            found = [samples[Cubes(samples[:, :3], OPTIONS.spacing).least(samples[:, 3])]]
+    return found[0][:, :3], found[0][:, 3]
+
+
+def clusters(points: np.ndarray, reach: float) -> np.ndarray:
+    """[P] the same number for the points that hang together by steps within ``reach``."""
+    return components(
+        len(points), KDTree(points, balanced_tree=False).query_pairs(reach, output_type="ndarray")
+    )
 
 
 def large_clusters(points: np.ndarray, chosen: np.ndarray, reach: float, least: int) -> np.ndarray:
-    """[P] bool: the ``chosen`` points of which ``least`` or more hang together by steps within ``reach``."""
-    rows, result = np.flatnonzero(chosen), np.zeros_like(chosen)
-    if len(rows):
-        cluster = components(len(rows), KDTree(points[rows]).query_pairs(reach, output_type="ndarray"))
-        result[rows] = np.bincount(cluster)[cluster] >= least
+    """[P] bool: the ``chosen`` points that lie in :func:`clusters` of ``least`` or more of them."""
+    cluster, result = clusters(points[chosen], reach), np.zeros_like(chosen)
+    result[chosen] = np.bincount(cluster)[cluster] >= least
     return result
 
 
-def within(points: np.ndarray, candidates: np.ndarray, seeds: np.ndarray, reach: float) -> np.ndarray:
-    """[P] bool: the ``candidates`` among the points that lie within ``reach`` of one of the ``seeds``."""
-    result = np.zeros_like(candidates)
-    if len(seeds):
-        rows = np.flatnonzero(candidates)
-        rows = rows[((points[rows] > seeds.min(0) - reach) & (points[rows] < seeds.max(0) + reach)).all(1)]
-        tree = KDTree(seeds, balanced_tree=False)
-        result[rows] = tree.query(points[rows], distance_upper_bound=reach)[0] < np.inf
+def nearest_within(points: np.ndarray, seeds: np.ndarray, reach: float) -> np.ndarray:
+    """[P] the row of the seed that is nearest to each point, or -1 if none lies within ``reach``."""
+    if not len(seeds):
+        return np.full(len(points), -1)
+    distances, rows = KDTree(seeds, balanced_tree=False).query(points, distance_upper_bound=reach)
+    return np.where(distances < np.inf, rows, -1)
+
+
+def grown(points: np.ndarray, seeds: np.ndarray, candidates: np.ndarray, reach: float) -> np.ndarray:
+    """[P] bool: the ``seeds`` among the points, and the ``candidates`` within ``reach`` of one."""
+    result, rows = seeds.copy(), np.flatnonzero(candidates & ~seeds)
+    result[rows] = nearest_within(points[rows], points[seeds], reach) >= 0
     return result
-
-
-def vanished(points: np.ndarray, history: History, trusted: np.ndarray) -> np.ndarray:
-    """[P] bool: the voxels of things that are gone. ``points`` are their centres, in units of a voxel.
-
-    Only ``trusted`` voxels can show a change. Its rim goes with it: what stood too near to another surface
-    to be plainly seen through, and the backing that no later view reaches.
-    """
-    absence, clearance, measurements = (
-        own.cpu().numpy() for own in (history.absence, history.clearance, history.measurements)
-    )
-    core = large_clusters(points, trusted & (absence >= OPTIONS.min_views), 1.8, OPTIONS.min_voxels)
-    doubtful = (clearance >= measurements) & ~core
-    return core | within(points, doubtful, points[core], OPTIONS.rim_voxels)

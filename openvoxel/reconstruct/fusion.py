@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -16,26 +18,29 @@ from openvoxel.geometry.box import as_point
 from openvoxel.geometry.depth_map import DepthMap
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.progress import Progress
+from openvoxel.raster.integration import BLOCK
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.changes import ChangedPlaces, reduced
 from openvoxel.reconstruct.holes import bridged
 from openvoxel.reconstruct.keyframes import NO_SURFACE, Survey, depth_and_colour_keyframes
-from openvoxel.reconstruct.masking import usable_pixels
-from openvoxel.reconstruct.tsdf import BLOCK, DistanceField, blocks_near, fused_field, lattice_around
-from openvoxel.reconstruct.voxel_limit import coarser
+from openvoxel.reconstruct.masking import black_border, usable_pixels
+from openvoxel.reconstruct.tsdf import DistanceField, blocks_near, fused_field, lattice_around
+from openvoxel.reconstruct.voxel_limit import coarser, most_voxels
 from openvoxel.settings import BuildSettings
 from openvoxel.voxels.harmonics import sh0_from_color
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 from openvoxel.voxels.octree import (
-    CORNER_OFFSETS,
     MAX_LEVEL,
-    grid_points,
+    grid_keys,
     lattice_keys,
     lattice_positions,
     paths_from_cells,
+    sorting_order,
 )
 
 log = logging.getLogger(__name__)
 HARDNESS = 40.0  # the optical depth across one voxel, one voxel behind the surface
+KEPT_DEPTH_BYTES = 400_000_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class FusionOptions:
     min_pixels: float = 0.5  # of depth across a voxel. Finer voxels form no surface
     # Lattice points in the band of blocks around a surface, for each voxel of the shell.
     points_per_voxel: int = 8
-    hole_views: int = 50  # that look for holes in the model
+    hole_views: int = 50  # for each room, that look for holes in the model
     hole_size: int = 320  # pixels along their longer side
     guess_trust: float = 0.01  # the weight of a depth that spans a hole, so that any measurement overrules it
 
@@ -60,8 +65,11 @@ def fuse(
 ) -> VoxelModel:
     """Fuses depth maps into a signed distance field, and colours the voxels at its surface from the photos.
 
+    Where a thing came or left during the capture, the later frames win.
+
     Args:
-        frames: At the size at which they are to be read. Any may lack colour or depth, but one has depth.
+        frames: In the order of time, and at the size at which they are to be read. Any may lack colour or
+            depth, but one has depth.
         settings: Say how many frames are used, how large the voxels are and whether holes are filled.
         survey: Of these frames, if it has been made already.
 
@@ -72,10 +80,6 @@ def fuse(
         CaptureError: If the depth shows no surface, or the voxels asked for are too fine or too many.
     """
     survey = survey or Survey.of(frames, settings.max_views)
-    with_depth, with_colour = depth_and_colour_keyframes(frames, settings.max_views, survey.distance)
-    if (count := len({*with_depth, *with_colour})) < len(frames):
-        progress.note(f"Fusing {count} of the {len(frames)} frames; build.max_views says how many.")
-    log.info("Fusing %d depth maps and %d photos.", len(with_depth), len(with_colour))
     size = settings.voxel_size or survey.pixel * settings.pixels_per_voxel
     if size < OPTIONS.min_pixels * survey.depth_pixel:
         raise CaptureError(
@@ -84,117 +88,164 @@ def fuse(
             "Raise build.voxel_size or build.pixels_per_voxel.",
         )
     while True:
-        lattice_from_world = lattice_around(survey.middle, size)
-        model = fused_shell(with_depth, lattice_from_world, survey.distance, settings, device, progress)
-        if model is not None and len(model) <= settings.max_voxels:
+        fusion = Fusion(frames, survey, lattice_around(survey.middle, size), settings, progress)
+        model = fusion.shell(device)
+        if model is not None and len(model) <= most_voxels(settings, survey.rooms):
             break
-        size = coarser(size, None if model is None else len(model), settings)
+        size = coarser(size, None if model is None else len(model), settings, survey.rooms)
         log.info("Too many voxels; trying a size of %.3g.", size)
-    if not with_colour:
+    if (count := len({*fusion.with_depth, *fusion.with_colour})) < len(frames):
+        progress.note(f"Fused {count} of the {len(frames)} frames; build.max_views says how many.")
+    if not fusion.with_colour:
         return model
-    totals = colour_totals(Rasterizer(model), with_colour, progress)
+    totals = fusion.colour_totals(Rasterizer(model))
     return replace(model, sh0=sh0_from_color(mean_colours(model.paths, totals)))
 
 
-def fused_shell(
-    frames: Sequence[Frame],
-    lattice_from_world: ScaleAndShift,
-    scene_unit: float,
-    settings: BuildSettings,
-    device: torch.device,
-    progress: Progress,
-) -> VoxelModel | None:
-    """Grey voxels. None if there would be far too many; with too many, their holes are left open."""
-    max_blocks = settings.max_voxels * OPTIONS.points_per_voxel // BLOCK**3
-    field = fused_field(frames, lattice_from_world, max_blocks, device, progress)
-    if field is None:
-        return None
-    model = _shell(field, measured := _backed(field), lattice_from_world.inverse(), scene_unit)
-    fills = settings.fill_holes and len(model) <= settings.max_voxels
-    if fills and (guesses := _guessed_depth(model, frames, lattice_from_world, progress)):
-        field = field.widened(torch.cat([blocks_near(guess) for guess in guesses]))
-        for guess in guesses:
-            field.integrate(guess, trust=OPTIONS.guess_trust)
-        model = _shell(field, _backed(field), lattice_from_world.inverse(), scene_unit, measured)
-    return model
+class Fusion:
+    """The keyframes of a capture on one lattice: first their :meth:`shell`, then :meth:`colour_totals`."""
+
+    def __init__(
+        self,
+        frames: Sequence[Frame],
+        survey: Survey,
+        lattice_from_world: ScaleAndShift,
+        settings: BuildSettings,
+        progress: Progress,
+    ) -> None:
+        self.with_depth, self.with_colour = depth_and_colour_keyframes(
+            frames, settings.max_views, survey.distance
+        )
+        self.lattice_from_world = lattice_from_world
+        self.usual_depth = survey.distance * lattice_from_world.scale
+        self._survey, self._settings, self._progress = survey, settings, progress
+        self._depths, fused = _DepthMaps(self.with_depth), {*self.with_depth}
+        self._times = dict(zip(frames, accumulate((own in fused for own in frames), initial=0), strict=False))
+
+    def shell(self, device: torch.device) -> VoxelModel | None:
+        """Grey voxels. None if there would be far too many; with too many, their holes are left open."""
+        log.info("Fusing %d depth maps and %d photos.", len(self.with_depth), len(self.with_colour))
+        limit = most_voxels(self._settings, self._survey.rooms)
+        field = fused_field(
+            self._depths,
+            self.lattice_from_world,
+            limit * OPTIONS.points_per_voxel // BLOCK**3,
+            device,
+            self._progress,
+            lambda points: self._changes.changed_at(points),
+        )
+        if field is None:
+            return None
+        measured = field.shell_keys()
+        if self._settings.fill_holes and len(measured) <= limit:
+            guesses = [*self._guessed_depth(Rasterizer(self._voxels(field, measured)))]
+            field = field.widened(map(blocks_near, guesses))
+            for guess in guesses:
+                field.integrate(guess, len(self.with_depth), OPTIONS.guess_trust)
+            if guesses:
+                return self._voxels(field, field.shell_keys(), measured)
+        return self._voxels(field, measured)
+
+    def colour_totals(self, rasterizer: Rasterizer) -> Tensor:
+        """[N, 4] the weighted sums of the pixels that each voxel is blended into, and of the weights."""
+        totals = rasterizer.model.sh0.new_zeros(len(rasterizer.model), 4)
+        for frame in self._progress.track("Colouring voxels", self.with_colour):
+            photo, on_lattice = frame.photo(), self.lattice_from_world.camera(frame.camera)
+            outdated = self._changes.outdated_pixels(on_lattice, self._times[frame])
+            labels = torch.from_numpy(usable_pixels(frame) & ~black_border(photo) & ~outdated).int() - 1
+            lifted = rasterizer.lift(frame.camera, values=torch.from_numpy(photo) / 255, labels=labels)
+            totals.index_add_(0, lifted.voxel, torch.cat([lifted.sums, lifted.weight[:, None]], dim=1))
+        return totals
+
+    @cached_property
+    def reduced_depths(self) -> list[DepthMap]:
+        """Small copies of the maps that :meth:`shell` has read, on the lattice."""
+        return [depth.mapped(self.lattice_from_world) for depth in self._depths.reduced]
+
+    @cached_property
+    def _changes(self) -> ChangedPlaces:
+        changes = ChangedPlaces.among(self.reduced_depths, self.usual_depth)
+        log.info("%d points of the surface came or left during the capture.", len(changes.points))
+        return changes
+
+    def _guessed_depth(self, rasterizer: Rasterizer) -> Iterator[DepthMap]:
+        """Depth maps on the lattice that span the model's holes, for the views that look through any."""
+        chosen = evenly_spaced(len(self.with_depth), round(OPTIONS.hole_views * self._survey.rooms))
+        for index in self._progress.track("Filling holes", chosen):
+            frame = self.with_depth[index].limited_to(OPTIONS.hole_size)
+            # A lens shows less than its pinhole does, so the hidden pixels are what is carried over.
+            hidden = DepthMap.through_lens(frame.camera, (~usable_pixels(frame)).astype(np.float32))
+            camera = hidden.camera
+            guess = bridged(rasterizer.trace(camera).depth.cpu().numpy(), hidden.values == 0, camera.fx)
+            if guess.any():
+                yield DepthMap(camera, guess).mapped(self.lattice_from_world)
+
+    def _voxels(
+        self, field: DistanceField, keys: np.ndarray, measured: np.ndarray | None = None
+    ) -> VoxelModel:
+        """Grey voxels at the cells of these keys, in a frame that is centred on them."""
+        if not len(keys):
+            raise CaptureError(*NO_SURFACE)
+        paths, lowest, level = _in_octree(torch.from_numpy(keys).to(field.device))
+        # In path order, voxels that are near in space are near in memory.
+        order = sorting_order(paths)
+        paths, guessed = paths.index_select(0, order), None
+        if measured is not None:
+            known = measured[measured.searchsorted(keys).clip(max=len(measured) - 1)] == keys
+            guessed = torch.from_numpy(~known).to(field.device).index_select(0, order)
+        levels = torch.full_like(paths, level, dtype=torch.int8)
+        corners, rows = grid_keys(paths, levels)
+        distance = field.at_keys((corners >> MAX_LEVEL - level) + lattice_keys(lowest)).nan_to_num_(-1.0)
+
+        middle = self.lattice_from_world.inverse().points(lowest.cpu().numpy() + 2 ** (level - 1))
+        size, world_from_scene = 1 / self.usual_depth, ScaleAndShift(self._survey.distance, as_point(middle))
+        space = VoxelSpace(extent=size * 2**level, world_from_scene=world_from_scene, samples=2)
+        density = distance.mul_(-HARDNESS / (space.density_scale * size))
+        grey, no_harmonics = density.new_zeros(len(paths), 3), density.new_zeros(len(paths), 0, 3)
+        return VoxelModel(paths, levels, rows, density, grey, no_harmonics, guessed, space=space)
 
 
-def _guessed_depth(
-    model: VoxelModel, frames: Sequence[Frame], lattice_from_world: ScaleAndShift, progress: Progress
-) -> list[DepthMap]:
-    """Depth maps on the lattice that span the model's holes, for the views that look through any."""
-    rasterizer, guesses = Rasterizer(model), []
-    for index in progress.track("Filling holes", evenly_spaced(len(frames), OPTIONS.hole_views)):
-        frame = frames[index].limited_to(OPTIONS.hole_size)
-        # A lens shows less than its pinhole does, so the hidden pixels are what is carried over.
-        hidden = DepthMap.through_lens(frame.camera, (~usable_pixels(frame)).astype(np.float32))
-        camera = hidden.camera
-        guess = bridged(rasterizer.trace(camera).depth.cpu().numpy(), hidden.values == 0, camera.fx)
-        if guess.any():
-            guesses.append(DepthMap(camera, guess).mapped(lattice_from_world))
-    return guesses
+class _DepthMaps(Sequence[DepthMap]):
+    """The frames' depth maps. As many as fit are kept from their first reading until their second."""
+
+    def __init__(self, frames: Sequence[Frame]) -> None:
+        self._frames, self._kept, self._room = frames, dict[int, DepthMap](), KEPT_DEPTH_BYTES
+        self.reduced: list[DepthMap] = []  # of those that have been read
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: int) -> DepthMap:  # type: ignore[override]
+        depth = self._kept.pop(index, None) or self._frames[index].depth()
+        if index == len(self.reduced):
+            self.reduced.append(reduced(depth))
+            self._room -= depth.values.nbytes
+            if self._room > 0:
+                self._kept[index] = depth
+        return depth
 
 
-def _backed(field: DistanceField) -> Tensor:
-    """The surface cells and those just behind them, which stop the rays that slip between samples."""
-    surface = field.surface_cells()
-    if not len(surface):
-        raise CaptureError(*NO_SURFACE)
-    offsets = CORNER_OFFSETS.to(surface.device)
-    behind = torch.stack([field.at(surface + offset) < 0 for offset in offsets], dim=1)  # [N, 8]
-    keys = [lattice_keys(surface)]
-    for axis, step in enumerate(lattice_keys(torch.eye(3, device=surface.device))):
-        for side in (0, 1):
-            buried_face = behind[:, offsets[:, axis] == side].all(dim=1)
-            keys.append(keys[0][buried_face] + (2 * side - 1) * step)
-    return lattice_positions(torch.cat(keys).unique())
-
-
-def _shell(
-    field: DistanceField,
-    cells: Tensor,
-    world_from_lattice: ScaleAndShift,
-    scene_unit: float,
-    measured: Tensor | None = None,
-) -> VoxelModel:
-    """Grey voxels, in a frame centred on them whose unit is ``scene_unit`` of the world."""
-    lowest = cells.amin(dim=0)
-    level = max(1, int((cells - lowest).max()).bit_length())
-    levels = torch.full((len(cells),), level, dtype=torch.int8, device=cells.device)
-    # In path order, voxels that are near in space are near in memory.
-    paths, order = paths_from_cells(cells - lowest, levels).sort()
-    guessed = None if measured is None else ~torch.isin(lattice_keys(cells[order]), lattice_keys(measured))
-    points, rows = grid_points(paths, levels)
-    distance = field.at((points >> MAX_LEVEL - level) + lowest).nan_to_num(-1.0)
-
-    size = world_from_lattice.scale / scene_unit
-    middle = world_from_lattice.points(lowest.cpu().numpy() + 2 ** (level - 1))
-    space = VoxelSpace(
-        extent=size * 2**level, world_from_scene=ScaleAndShift(scene_unit, as_point(middle)), samples=2
-    )
-    density = -distance * HARDNESS / (space.density_scale * size)
-    grey, no_harmonics = density.new_zeros(len(paths), 3), density.new_zeros(len(paths), 0, 3)
-    return VoxelModel(paths, levels, rows, density, grey, no_harmonics, guessed, space=space)
-
-
-def colour_totals(rasterizer: Rasterizer, frames: Sequence[Frame], progress: Progress) -> Tensor:
-    """[N, 4] the weighted sums of the pixels that each voxel would be blended into, and of the weights."""
-    totals = rasterizer.model.sh0.new_zeros(len(rasterizer.model), 4)
-    for frame in progress.track("Colouring voxels", frames):
-        labels = torch.from_numpy(usable_pixels(frame)).int() - 1
-        lifted = rasterizer.lift(frame.camera, values=torch.from_numpy(frame.photo()) / 255, labels=labels)
-        totals[lifted.voxel] += torch.cat([lifted.sums, lifted.weight[:, None]], dim=1)
-    return totals
+def _in_octree(keys: Tensor) -> tuple[Tensor, Tensor, int]:
+    """The cells' paths in the least root cube that holds them, its lowest corner, and their level."""
+    cells = lattice_positions(keys)
+    lowest = torch.stack([own.min() for own in cells.unbind(dim=1)])
+    level = max(1, int(cells.sub_(lowest).max()).bit_length())
+    return paths_from_cells(cells, keys.new_tensor([level])), lowest, level
 
 
 def mean_colours(paths: Tensor, totals: Tensor) -> Tensor:
     """[N, 3] for voxels in path order. An unseen one borrows from the smallest cube that a photo shows."""
-    seen = totals.cpu()
-    filled = seen.clone()
-    for step in range(1, MAX_LEVEL + 1):
-        cube = (paths.cpu() >> 3 * step).unique_consecutive(return_inverse=True)[1]
-        unseen = filled[:, 3] < 1e-3
-        if not unseen.any():
+    nodes, sums = paths.cpu(), totals.cpu()
+    filled = sums.clone()
+    unseen = cube = (sums[:, 3] < 1e-3).nonzero()[:, 0]
+    for _ in range(MAX_LEVEL):
+        if not len(unseen):
             break
-        filled[unseen] = torch.zeros_like(seen).index_add_(0, cube, seen)[cube[unseen]]
+        coarser_nodes, parents = (nodes >> 3).unique_consecutive(return_inverse=True)
+        if len(coarser_nodes) < len(nodes):
+            sums = torch.stack([parents.bincount(column) for column in sums.T], dim=1)
+        nodes, cube = coarser_nodes, parents[cube]
+        filled[unseen] = sums[cube]
+        left = sums[cube, 3] < 1e-3
+        unseen, cube = unseen[left], cube[left]
     return (filled[:, :3] / filled[:, 3:].clamp(min=1e-3)).to(totals.device)

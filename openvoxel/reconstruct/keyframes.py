@@ -13,11 +13,14 @@ from openvoxel.errors import CaptureError
 
 @dataclass(frozen=True)
 class KeyframeOptions:
-    views: int = 300  # evenly spaced, unless the settings give a number
+    views: int = 300  # for each room, evenly spaced, unless the settings give a number
+    # A room's area is that of so many places looked at, this share of the distance to the surfaces apart.
+    places: int = 16
+    place_gap: float = 0.5
     # A frame is added if its pose is this far from all that are chosen: the turn in radians, plus the step as
     # a share of the distance to the surfaces.
     max_gap: float = 0.15
-    surveyed_views: int = 32
+    surveyed_views: int = 32  # for each room
     # Where photos are far finer than depth, as on a phone, detail counts down to this many of their pixels,
     photo_pixels: float = 1.5
     min_depth_pixels: float = 0.5  # but to no less than this many pixels of depth
@@ -38,14 +41,21 @@ class Survey:
     distance: float  # from a camera to a typical surface
     depth_pixel: float  # the width of a depth map's pixel on that surface
     pixel: float  # the width of the finest detail that is worth keeping there
+    rooms: float  # its area, by :func:`area_in_rooms`
 
     @classmethod
     def of(cls, frames: Sequence[Frame], limit: int | None) -> Survey:
         """``limit`` is the most frames that are fused."""
+        first = cls._sampled(frames, limit, 1)
+        is_large = limit is None and first.rooms > 1 and len(frames) > OPTIONS.views
+        return cls._sampled(frames, limit, first.rooms) if is_large else first
+
+    @classmethod
+    def _sampled(cls, frames: Sequence[Frame], limit: int | None, rooms: float) -> Survey:
         with_depth = [frame for frame in frames if frame.has_depth]
-        spread = evenly_spaced(len(with_depth), limit or OPTIONS.views)
+        spread = evenly_spaced(len(with_depth), limit or round(OPTIONS.views * rooms))
         points, distances, pixels = [], [], []
-        for index in spread[:: -(-len(spread) // OPTIONS.surveyed_views)]:
+        for index in spread[:: -(-len(spread) // round(OPTIONS.surveyed_views * rooms))]:
             depth = with_depth[index].depth()
             if (known := depth.values > 0).any():
                 points.append(np.median(depth.points(), axis=0))
@@ -57,7 +67,16 @@ class Survey:
         photo_pixels = [distance / frame.camera.fx for frame in frames if frame.has_colour]
         detail = OPTIONS.photo_pixels * np.median(photo_pixels or depth_pixel)
         pixel = float(np.clip(detail, OPTIONS.min_depth_pixels * depth_pixel, depth_pixel))
-        return cls(np.median(points, axis=0), distance, depth_pixel, pixel)
+        return cls(np.median(points, axis=0), distance, depth_pixel, pixel, area_in_rooms(frames, distance))
+
+
+def area_in_rooms(frames: Sequence[Frame], distance: float) -> float:
+    """The area that the cameras look at, from 1 up. Frames and voxels may number in proportion to it."""
+    targets, places = pose_places(frames, distance).sum(axis=1), 0
+    while len(targets):
+        targets = targets[np.linalg.norm(targets - targets[0], axis=1) > OPTIONS.place_gap]
+        places += 1
+    return max(1.0, places / OPTIONS.places)
 
 
 def depth_and_colour_keyframes(
@@ -73,7 +92,7 @@ def depth_and_colour_keyframes(
 def keyframes(frames: Sequence[Frame], limit: int | None, distance: float) -> list[Frame]:
     """Evenly spaced frames. Without a ``limit``, also those whose pose is far from that of all the rest."""
     chosen = np.zeros(len(frames), bool)
-    chosen[evenly_spaced(len(frames), limit or OPTIONS.views)] = True
+    chosen[evenly_spaced(len(frames), limit or round(OPTIONS.views * area_in_rooms(frames, distance)))] = True
     if limit is None:
         places = pose_places(frames, distance)
         for index in np.flatnonzero(~chosen):
@@ -83,7 +102,8 @@ def keyframes(frames: Sequence[Frame], limit: int | None, distance: float) -> li
 
 def pose_places(frames: Sequence[Frame], distance: float) -> np.ndarray:
     """[V, 2, 3] each camera's position in units of ``distance``, and the way it looks."""
-    return np.array([(frame.camera.position / distance, frame.camera.rotation[:, 2]) for frame in frames])
+    places = [(frame.camera.position / distance, frame.camera.rotation[:, 2]) for frame in frames]
+    return np.reshape(places, (-1, 2, 3))
 
 
 def pose_gaps(places: np.ndarray, place: np.ndarray) -> np.ndarray:

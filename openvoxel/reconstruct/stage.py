@@ -64,7 +64,7 @@ def build(
         model = fit(photos, settings.fit, device, progress, checkpoints)
         if own.check_agreement:
             check_fitted(Rasterizer(model), photos)
-        progress.note(f"Fitted {len(model):,} voxels to {min(len(photos), settings.fit.max_views)} photos.")
+        progress.note(f"Fitted {len(model):,} voxels.")
         return Reconstruction(model, {})
     if not with_depth:
         raise CaptureError(
