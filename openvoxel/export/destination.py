@@ -48,6 +48,15 @@ def writing_to(path: Path) -> Iterator[None]:
         ) from error
 
 
+def write_unsynced(path: Path, content: bytes) -> None:
+    """For one of thousands of small files, where waiting for the disk would take most of the time."""
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # a link is replaced, and not followed
+        with path.open("xb") as file:
+            file.write(content)
+
+
 def write_all(files: Mapping[Path, bytes]) -> None:
     for path, content in files.items():
         with writing_to(path):

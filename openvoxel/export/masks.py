@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from openvoxel.capture.images import encode_image
+from openvoxel.capture.frames import Frame
 from openvoxel.export.destination import is_marked
 from openvoxel.export.selection import Selection
 from openvoxel.progress import Progress
@@ -21,6 +23,7 @@ from openvoxel.progress import Progress
 COCO = "coco.json"
 FOLDERS = IDS, UNION, OBJECTS = ("ids", "mask", "objects")
 MARK = "OpenVoxel masks"
+VIEWS_AHEAD = 2
 
 
 def mask_places(folder: Path) -> list[Path]:
@@ -39,38 +42,32 @@ def remove_earlier_masks(folder: Path) -> None:
 
 
 def mask_files(folder: Path, selection: Selection, progress: Progress) -> Iterator[tuple[Path, bytes]]:
-    state, views = selection.state, selection.state.frames
-    owners, members = (torch.from_numpy(a).to(state.device) for a in (selection.owners, selection.members))
+    """The paths and contents of each view's pictures, and last those of the COCO file."""
+    views = selection.state.frames
     captions = {entry.id: entry.caption for entry in selection.objects}
     images, annotations = [], list[dict[str, Any]]()
-    names = png_names([view.name for view in views])
+    names, drawn = png_names([view.name for view in views]), _drawn_ahead(selection)
     for number, view in enumerate(progress.track("Drawing masks", views), 1):
-        hits, name = state.rasterizer.trace(view.camera), names[number - 1]
-        ids = hits.ids(owners).cpu().numpy().astype(np.uint16)
-        yield folder / IDS / name, encode_image(ids, "PNG", compress_level=1)
-        if selection.ids is not None:
-            left_out = hits.ids(~members).bool().cpu().numpy()
-            yield folder / UNION / name, _png(~left_out if selection.invert else ids > 0)
+        (ids, union), name = next(drawn), names[number - 1]
+        yield folder / IDS / name, _png(ids)
+        if union is not None:
+            yield folder / UNION / name, _png(union.view(np.uint8) * 255)
         images.append({"id": number, "file_name": view.name, "width": ids.shape[1], "height": len(ids)})
         for id_, box in enumerate(ndimage.find_objects(ids), 1):
             if box:
-                mask, (rows, columns) = ids == id_, box
-                yield folder / OBJECTS / str(id_) / name, _png(mask)
+                mask, picture, (rows, columns) = ids[box] == id_, np.zeros(ids.shape, np.uint8), box
+                picture[box] = mask.view(np.uint8) * 255
+                yield folder / OBJECTS / str(id_) / name, _png(picture)
                 annotations.append(
                     {
                         "id": len(annotations) + 1,
                         "image_id": number,
                         "category_id": id_,
                         "caption": captions[id_],
-                        "bbox": [
-                            columns.start,
-                            rows.start,
-                            columns.stop - columns.start,
-                            rows.stop - rows.start,
-                        ],
-                        "area": int(mask[box].sum()),
+                        "bbox": [columns.start, rows.start, *mask.shape[::-1]],
+                        "area": int(np.count_nonzero(mask)),
                         "iscrowd": 0,
-                        "segmentation": polygons(mask[box], (columns.start, rows.start)),
+                        "segmentation": polygons(mask, (columns.start, rows.start)),
                     }
                 )
     categories = [
@@ -86,6 +83,29 @@ def mask_files(folder: Path, selection: Selection, progress: Progress) -> Iterat
     yield folder / COCO, json.dumps(document | {"annotations": annotations}).encode()
 
 
+def _drawn_ahead(selection: Selection) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    """Each view's [H, W] uint16 ids and, if objects were chosen, the [H, W] mask of them all.
+
+    A thread renders the next views while the caller encodes and writes this one, which keeps the cores busy.
+    """
+    state, rasterizer = selection.state, selection.state.rasterizer
+    owners, members = (torch.from_numpy(a).to(state.device) for a in (selection.owners, selection.members))
+
+    def draw(view: Frame) -> tuple[np.ndarray, np.ndarray | None]:
+        hits = rasterizer.trace(view.camera)
+        ids = hits.ids(owners).cpu().numpy().astype(np.uint16)
+        if selection.ids is None:
+            return ids, None
+        return ids, ~hits.ids(~members).bool().cpu().numpy() if selection.invert else ids > 0
+
+    with ThreadPoolExecutor(1) as thread:
+        waiting = deque(thread.submit(draw, view) for view in state.frames[:VIEWS_AHEAD])
+        for view in state.frames[VIEWS_AHEAD:]:
+            waiting.append(thread.submit(draw, view))
+            yield waiting.popleft().result()
+        yield from (drawing.result() for drawing in waiting)
+
+
 def png_names(names: Sequence[str]) -> list[PurePosixPath]:
     """Distinct relative paths, whatever the views are called."""
     safe = [
@@ -98,8 +118,9 @@ def png_names(names: Sequence[str]) -> list[PurePosixPath]:
     return [path.with_name(f"{path.name}.{number}.png") for number, path in enumerate(safe, 1)]
 
 
-def _png(mask: np.ndarray) -> bytes:
-    return encode_image(mask.view(np.uint8) * 255, "PNG", compress_level=1)
+def _png(picture: np.ndarray) -> bytes:
+    """OpenCV's run lengths suit flat regions: Pillow takes longer, for a larger file."""
+    return cv2.imencode(".png", picture)[1].tobytes()
 
 
 def polygons(mask: np.ndarray, corner: tuple[int, int] = (0, 0)) -> list[list[int]]:
@@ -109,7 +130,7 @@ def polygons(mask: np.ndarray, corner: tuple[int, int] = (0, 0)) -> list[list[in
     Its polygons have no holes, so each hole is joined to the outline around it by a cut of no width.
     """
     # At twice the size, each pixel of a contour lies at one corner of the mask's own pixels.
-    doubled = mask.astype(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
+    doubled = cv2.resize(mask.astype(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
     contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     rings = [(contour[:, 0] + 1) // 2 + corner for contour in contours]
     outlines = {index: rings[index] for index in np.flatnonzero(tree[0, :, 3] < 0).tolist()}
@@ -119,5 +140,6 @@ def polygons(mask: np.ndarray, corner: tuple[int, int] = (0, 0)) -> list[list[in
             cut = np.abs(outline - hole[0]).sum(axis=1).argmin()
             outlines[around] = np.concatenate([outline[: cut + 1], hole, hole[:1], outline[cut:]])
     return [
-        ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)].ravel().tolist() for ring in outlines.values()
+        ring[(ring != ring[np.arange(-1, len(ring) - 1)]).any(axis=1)].ravel().tolist()
+        for ring in outlines.values()
     ]

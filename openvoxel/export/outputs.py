@@ -13,7 +13,7 @@ import numpy as np
 
 from openvoxel.errors import QueryError, SetupError
 from openvoxel.export import clouds, masks, meshes, source_files, svraster_cameras
-from openvoxel.export.destination import check_suffix, refuse_taken, write_all, writing_to
+from openvoxel.export.destination import check_suffix, refuse_taken, write_all, write_unsynced, writing_to
 from openvoxel.export.inventory import inventory_csv
 from openvoxel.export.labelled_ply import legend_path
 from openvoxel.export.placement import Y_DOWN, Y_UP, Z_UP, Placement
@@ -115,9 +115,12 @@ class Outputs:
             with writing_to(self.svraster):
                 (self.svraster / svraster_cameras.FOLDER / svraster_cameras.TEST).unlink(missing_ok=True)
         for path, content in export.files():
-            if scene.holds_photo(path):
+            if path.exists() and scene.holds_photo(path):
                 raise SetupError(f"{path} is a photo of the capture.", "Choose another place.")
-            write_all({path: content})
+            if self.masks and path.suffix == ".png" and path.is_relative_to(self.masks):
+                write_unsynced(path, content)
+            else:
+                write_all({path: content})
 
     def files(self, scene: Scene, selection: Selection, progress: Progress) -> Iterator[File]:
         """The files' paths and contents, without writing them."""
