@@ -10,7 +10,6 @@ from doubles import ColourDescriber, Interrupted, Models, TrueSegmenter
 from PIL import Image
 from textured import Notes
 
-from openvoxel.captioning import stage as captioning
 from openvoxel.errors import CaptureError, SceneError
 from openvoxel.pipeline import runner
 from openvoxel.scene import Scene
@@ -148,7 +147,7 @@ def test_another_capture_replaces_a_scene_only_by_force(run, own_scene, own_capt
 def test_an_interrupted_run_resumes_to_the_same_result(
     run, tabletop, capture, finished, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(captioning, "CAPTIONED_AT_ONCE", 4)
+    monkeypatch.setattr("openvoxel.captioning.questions.ASKED_AT_ONCE", 4)
     first = TrueSegmenter(tabletop, capture, fail_after=4)
     with pytest.raises(Interrupted):
         run(tmp_path, capture=capture, models=Models(first))

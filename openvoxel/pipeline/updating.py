@@ -122,7 +122,8 @@ class _Updater:
     def run(self, world: World) -> Changes:
         folder, capture, progress = self.folder, self.capture, self.capture.progress
         frames, scene_from_capture = self._placed(self._named([*compress(capture.posed, self.is_new)]), world)
-        extension = extend(self.before.model, frames, capture.settings, capture.device, progress)
+        before = self.before
+        extension = extend(before.model, frames, capture.settings, capture.device, progress, before.cameras)
         frames = with_cameras(frames, extension.cameras)
         record = Update(
             capture=capture.path,
