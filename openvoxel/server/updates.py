@@ -137,6 +137,7 @@ class _PipedProgress(Progress):
 
 def _update(open_scene: SceneOpener, request: UpdateRequest, dam_url: str | None, pipe: Connection) -> None:
     """The update's process. It sends its progress, and at last the Changes or an OpenVoxelError."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C ends the server, which then stops this process
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the frames' files are removed
     with suppress(KeyboardInterrupt, BrokenPipeError):
         try:
