@@ -40,10 +40,10 @@ class MemoryCheckpoints:
     """For calling a stage without a scene folder."""
 
     def __init__(self) -> None:
-        self._saved: dict[str, dict[str, np.ndarray]] = {}
+        self.saved: dict[str, dict[str, np.ndarray]] = {}
 
     def load(self, name: str) -> dict[str, np.ndarray] | None:
-        return self._saved.get(name)
+        return self.saved.get(name)
 
     def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        self._saved[name] = arrays
+        self.saved[name] = arrays

@@ -5,8 +5,9 @@ import signal
 import time
 from importlib.util import find_spec
 
+import numpy as np
 import torch
-from doubles import TrueSegmenter
+from doubles import Models, TrueSegmenter
 
 from openvoxel.errors import CaptureError
 
@@ -56,6 +57,28 @@ class DyingSegmenter(TrueSegmenter):
         if len(self.log.read_text().split()) == 3:
             die()
         return prepared
+
+
+class ModelsElsewhere(Models):
+    """Refuses to segment or describe in the process that made it."""
+
+    def __init__(self, segmenter):
+        super().__init__(segmenter)
+        self.maker = os.getpid()
+
+    def segmenter(self, name, side):
+        assert os.getpid() != self.maker
+        return super().segmenter(name, side)
+
+    def describer(self, name, int8=False):
+        assert os.getpid() != self.maker
+        return super().describer(name, int8)
+
+
+def save(name, fault, model, store):
+    if fault:
+        fault(None)
+    store.save(name, {"value": np.zeros(1)})
 
 
 def can_import(module):

@@ -1,4 +1,4 @@
-"""Many scenes on a real Dask scheduler with two worker processes."""
+"""Many scenes, and the model jobs of one, on a real Dask scheduler with two worker processes."""
 
 import json
 import os
@@ -24,8 +24,13 @@ from openvoxel.batch import cluster, dispatch
 from openvoxel.batch.cluster import connected, worker_environments
 from openvoxel.batch.dispatch import Failure, dispatch_jobs
 from openvoxel.batch.scenes import make_scene, scene_names
+from openvoxel.batch.workers import DaskWorkers
+from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.errors import DeviceError, SetupError
 from openvoxel.messages import PYTHON
+from openvoxel.models.loading import Loader
+from openvoxel.models.registry import ModelRegistry
+from openvoxel.pipeline import runner
 from openvoxel.pipeline.request import Request
 from openvoxel.raster import cuda
 from openvoxel.store.folder import SceneFolder
@@ -35,7 +40,7 @@ from openvoxel.store.stages import STAGES
 FORKED_WORKERS = """
 from multiprocessing import forkserver
 from distributed.cli.dask_worker import main
-forkserver.set_forkserver_preload(["jobs", "openvoxel.batch.dispatch", "openvoxel.batch.scenes"])
+forkserver.set_forkserver_preload(["jobs", "openvoxel.batch.workers", "openvoxel.batch.scenes"])
 forkserver.ensure_running()
 main()
 """
@@ -135,6 +140,40 @@ def test_a_killed_worker_costs_its_scene_only_the_views_in_hand(
     ]
 
 
+def test_one_scene_on_workers_is_that_of_a_local_run_though_one_dies(
+    cli, client, scheduler, tabletop, capture, finished, tmp_path, monkeypatch
+):
+    models = jobs.ModelsElsewhere(jobs.DyingSegmenter(tabletop, capture, tmp_path / "log"))
+    monkeypatch.setattr(runner, "ModelRegistry", lambda loader: models)
+    status, _, err = cli(f"run {capture} -s spread --scheduler {scheduler}")
+    assert status == 0 and "its worker died" in err, err
+    for stage in STAGES[1:]:
+        spread, local = (SceneFolder(own).record(stage).files for own in (tmp_path / "spread", finished))
+        assert spread == local
+    prepared = (tmp_path / "log").read_text().split()
+    assert len(prepared) - len(set(prepared)) == 1
+
+
+@pytest.mark.parametrize(("fault", "reason"), [(jobs.die, "died 1 times"), (jobs.refuse, "a bad capture")])
+def test_a_job_that_fails_ends_the_run_and_what_the_others_saved_is_kept(client, fault, reason, monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_DEATHS", 1)
+    work = [(name, partial(jobs.save, name, fault if name == "b" else None)) for name in "abcdefgh"]
+    store, ended = MemoryCheckpoints(), []
+    with pytest.raises(SetupError, match=f"{reason}.* Finished work is kept"):
+        ended.extend(name for name, _ in DaskWorkers(client, "cpu", Notes(), PYTHON).run(dict, work, store))
+    assert "a" in ended and "b" not in ended and store.saved.keys() == set(ended)
+
+
+def test_a_worker_too_fetches_no_model_that_only_a_scene_names(client, tmp_path):
+    registry = ModelRegistry(Loader(torch.device("cpu"), Notes(), tmp_path, {str(tmp_path)}))
+    make_model, workers = (
+        partial(registry.text_embedder, str(tmp_path)),
+        DaskWorkers(client, "cpu", Notes(), PYTHON),
+    )
+    with pytest.raises(SetupError, match="brings its own model"):
+        [*workers.run(make_model, [("a", partial(jobs.save, "a", None))], MemoryCheckpoints())]
+
+
 def test_the_command_goes_on_past_a_bad_capture_and_skips_what_is_done(
     cli, scheduler, own_capture, own_scene, tmp_path
 ):
@@ -183,14 +222,12 @@ def test_a_worker_for_each_visible_gpu(monkeypatch):
         gpus(4, "auto", 9)
 
 
-def test_an_address_without_a_scheduler_is_named(serve, monkeypatch):
+def test_an_address_without_a_scheduler_is_named(cli, capture, serve, monkeypatch, tmp_path):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
     (stopped := serve(None)).stop()
-    with (
-        pytest.raises(SetupError, match="no Dask scheduler answers"),
-        connected(stopped.url[7:], None, "cpu", 1),
-    ):
-        pass
+    for command in ("batch", "run"):
+        status, _, err = cli(f"{command} {capture} -s out --scheduler {stopped.url[7:]}")
+        assert status == 2 and "no Dask scheduler answers" in err and not (tmp_path / "out").exists()
 
 
 def test_captures_of_one_name_get_scenes_of_their_own(tmp_path):

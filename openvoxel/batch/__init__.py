@@ -1,1 +1,1 @@
-"""Many scenes, spread over the workers of a Dask cluster."""
+"""Many scenes, or the model jobs of one, spread over the workers of a Dask cluster."""

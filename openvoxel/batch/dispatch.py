@@ -5,16 +5,20 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import threading
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import torch
 from distributed import Client, Future, get_worker
+from distributed.client import ClosedClientError
 
 from openvoxel.errors import DeviceError, OpenVoxelError, SetupError
 from openvoxel.messages import PYTHON, FrontEnd, worded
@@ -50,11 +54,30 @@ def dispatch_jobs(
     Returns:
         Each job's result or Failure, under its name.
     """
+    results: dict[str, Result | Failure] = {}
+    tidy = ((name, partial(_tidily, job)) for name, job in jobs.items())
+    for name, result in stream_jobs(tidy, client, progress, front_end):
+        results[name] = result
+        outcome = f"failed: {result.reason}" if isinstance(result, Failure) else "done"
+        progress.note(f"{name} ({len(results)} of {len(jobs)}) {outcome}")
+    return {name: results[name] for name in jobs}
+
+
+def stream_jobs(
+    jobs: Iterable[tuple[str, Job[Result]]], client: Client, progress: Progress, front_end: FrontEnd
+) -> Iterator[tuple[str, Result | Failure]]:
+    """As :func:`dispatch_jobs`, but takes a job when a worker is free, and yields results as they come."""
     topic = f"openvoxel-{uuid.uuid4().hex}"
-    client.subscribe_topic(topic, lambda event: _pass_on(event[1], progress))
+    with _scheduler_in_reach():
+        client.subscribe_topic(topic, lambda event: _pass_on(event[1], progress))
+    yield from _Dispatcher(iter(jobs), client, progress, topic, front_end).run()
+
+
+@contextmanager
+def _scheduler_in_reach() -> Iterator[None]:
     try:
-        return _Dispatcher(jobs, client, progress, topic, front_end).run()
-    except OSError as error:
+        yield
+    except (OSError, ClosedClientError) as error:
         raise SetupError(
             f"the connection to the scheduler was lost ({error}).", "Run again; finished work is kept."
         ) from error
@@ -68,41 +91,60 @@ class _Dispatcher(Generic[Result]):
 
     def __init__(
         self,
-        jobs: Mapping[str, Job[Result]],
+        jobs: Iterator[tuple[str, Job[Result]]],
         client: Client,
         progress: Progress,
         topic: str,
         front_end: FrontEnd,
     ) -> None:
         self._jobs, self._client, self._progress, self._topic = jobs, client, progress, topic
-        self._front_end, self._waiting = front_end, deque(jobs)
-        self._running: dict[str, tuple[str, Future]] = {}  # by the worker's address
+        self._front_end, self._waiting = front_end, deque[tuple[str, Job[Result]]]()
+        self._running: dict[str, tuple[str, Job[Result], Future]] = {}  # by the worker's address
         self._deaths: Counter[str] = Counter()
-        self._results: dict[str, Result | Failure] = {}
+        self._finished: deque[tuple[str, Result | Failure]] = deque()
+        self._some_job_ended = threading.Event()
 
-    def run(self) -> dict[str, Result | Failure]:
+    def run(self) -> Iterator[tuple[str, Result | Failure]]:
         idle_polls = 0
-        while self._waiting or self._running:
-            alive = self._client.nthreads()
-            for worker in [worker for worker in alive if worker not in self._running][: len(self._waiting)]:
-                self._start(self._waiting.popleft(), worker)
-            for worker, (name, future) in list(self._running.items()):
-                if worker not in alive:
-                    self._handle_death(worker, name, future)
-                elif future.done():
-                    self._collect(worker, name, future)
+        while self._has_a_next_job() or self._running:
+            self._some_job_ended.clear()
+            alive = self._alive_workers()
+            while self._finished:
+                yield self._finished.popleft()
+            for worker in alive:
+                if worker not in self._running and self._has_a_next_job():
+                    self._start(*self._waiting.popleft(), worker)
             idle_polls = 0 if alive else idle_polls + 1
             if idle_polls == round(PATIENCE_SECONDS / POLL_SECONDS):
                 self._progress.note("The scheduler has no worker. Waiting for one.")
-            time.sleep(POLL_SECONDS)
-        return {name: self._results[name] for name in self._jobs}
+            if self._has_a_next_job() or self._running:
+                self._some_job_ended.wait(POLL_SECONDS)
 
-    def _start(self, name: str, worker: str) -> None:
+    def _has_a_next_job(self) -> bool:
+        """One is made ahead, while the workers are busy."""
+        if not self._waiting:
+            self._waiting.extend(islice(self._jobs, 1))
+        return bool(self._waiting)
+
+    @_scheduler_in_reach()
+    def _alive_workers(self) -> list[str]:
+        """Their addresses, after the jobs that have ended or lost their worker have been dealt with."""
+        alive = self._client.nthreads()
+        for worker, (name, job, future) in list(self._running.items()):
+            if worker not in alive:
+                self._handle_death(worker, name, job, future)
+            elif future.done():
+                self._collect(worker, name, future)
+        return [*alive]
+
+    @_scheduler_in_reach()
+    def _start(self, name: str, job: Job[Result], worker: str) -> None:
         future = self._client.submit(
-            _attempt, self._jobs[name], name, self._topic, self._front_end, workers=worker, pure=False
+            _attempt, job, name, self._topic, self._front_end, workers=worker, pure=False
         )
+        future.add_done_callback(lambda _: self._some_job_ended.set())
         logger.info("%s goes to the worker %s.", name, worker)
-        self._running[worker] = name, future
+        self._running[worker] = name, job, future
 
     def _collect(self, worker: str, name: str, future: Future) -> None:
         try:
@@ -119,23 +161,18 @@ class _Dispatcher(Generic[Result]):
             with suppress(ValueError):  # it has no nanny
                 self._client.restart_workers([worker], raise_for_error=False)
         del self._running[worker]
-        self._finish(name, result)
+        self._finished.append((name, result))
 
-    def _handle_death(self, worker: str, name: str, future: Future) -> None:
+    def _handle_death(self, worker: str, name: str, job: Job[Result], future: Future) -> None:
         future.cancel()
         del self._running[worker]
         self._deaths[name] += 1
         if self._deaths[name] < MAX_DEATHS:
             self._progress.note(f"{name}: its worker died. It will go on from its last checkpoint.")
-            self._waiting.append(name)
+            self._waiting.append((name, job))
         else:
-            reason = f"its worker died {MAX_DEATHS} times, perhaps for lack of memory. Run it by itself."
-            self._finish(name, Failure(reason))
-
-    def _finish(self, name: str, result: Result | Failure) -> None:
-        self._results[name] = result
-        outcome = f"failed: {result.reason}" if isinstance(result, Failure) else "done"
-        self._progress.note(f"{name} ({len(self._results)} of {len(self._jobs)}) {outcome}")
+            reason = f"its worker died {MAX_DEATHS} times, perhaps for lack of memory. Run it without Dask."
+            self._finished.append((name, Failure(reason)))
 
 
 def _attempt(job: Job[Result], name: str, topic: str, front_end: FrontEnd) -> Result | Failure:
@@ -147,6 +184,11 @@ def _attempt(job: Job[Result], name: str, topic: str, front_end: FrontEnd) -> Re
         if _comes_from_the_gpu(error):
             raise DeviceError(error.cause, error.remedy) from None
         return Failure(error.worded(front_end))
+
+
+def _tidily(job: Job[Result], progress: Progress) -> Result:
+    try:
+        return job(progress)
     finally:
         gc.collect()
         torch.cuda.empty_cache()

@@ -6,20 +6,26 @@ are sent as pictures, which every server takes, and the four fields come back as
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 import numpy as np
 from pydantic import BaseModel
 
+from openvoxel.captioning.captioner import TASK
 from openvoxel.captioning.colours import without_colours
 from openvoxel.checkpoints import Checkpoints, load_value, save_value
 from openvoxel.errors import ReplyError
 from openvoxel.geometry.masks import innermost_pixel
 from openvoxel.models.chat.replies import as_data, checked_replies, free_text, json_object, object_schema
 from openvoxel.models.protocols import Chat, ChatPrompt, ChatReply, Region, RegionDescriber
+from openvoxel.models.workers import ModelJob, Workers
+from openvoxel.progress import Progress
 from openvoxel.scenemap.entries import Caption
+from openvoxel.scenemap.observations import Observations
+from openvoxel.segmentation.crops import Photos
 from openvoxel.settings import Settings
 from openvoxel.text import has_a_word, head_phrase, one_line
 
@@ -71,8 +77,7 @@ class ChatCaptioner:
 
     def caption(self, regions: Mapping[int, Sequence[Region]], checkpoints: Checkpoints) -> list[Caption]:
         """A caption for each group, from its ``regions`` by id. Every reply is checkpointed as it comes."""
-        saved = {group: load_value(checkpoints, f"caption-{group}", Caption) for group in regions}
-        done = {group: caption for group, caption in saved.items() if caption}
+        done = _saved_captions(regions, checkpoints)
         waiting = [group for group in regions if group not in done]
         for start in range(0, len(waiting), self.settings.chat.batch):
             batch = waiting[start : start + self.settings.chat.batch]
@@ -122,6 +127,43 @@ class ChatCaptioner:
             return prompt
         instructions, text = prompts.text("marking"), prompts.text("describe")
         return replace(prompt, instructions=instructions, text=text, schema=None, max_tokens=DRAFT_TOKENS)
+
+
+@dataclass(frozen=True)
+class ChatBatches:
+    """Hands a :class:`ChatCaptioner` on each worker so many groups at a time."""
+
+    make_captioner: Callable[[], ChatCaptioner]
+    size: int
+    workers: Workers
+
+    def captions(
+        self,
+        shown: Observations,
+        named: Mapping[int, Caption],
+        photos: Photos,
+        progress: Progress,
+        checkpoints: Checkpoints,
+    ) -> list[Caption]:
+        done = _saved_captions(shown, checkpoints)
+
+        def jobs() -> Iterator[tuple[Sequence[int], ModelJob[ChatCaptioner, list[Caption]]]]:
+            for batch in progress.batches(TASK, [id_ for id_ in shown if id_ not in done], self.size):
+                yield batch, partial(_captioned, {id_: photos.regions(shown[id_]) for id_ in batch})
+
+        for batch, own in self.workers.run(self.make_captioner, jobs(), checkpoints):
+            done.update(zip(batch, own, strict=True))
+        return [done[id_] for id_ in shown]
+
+
+def _captioned(
+    regions: Mapping[int, Sequence[Region]], captioner: ChatCaptioner, checkpoints: Checkpoints
+) -> list[Caption]:
+    return captioner.caption(regions, checkpoints)
+
+
+def _saved_captions(groups: Iterable[int], checkpoints: Checkpoints) -> dict[int, Caption]:
+    return {group: own for group in groups if (own := load_value(checkpoints, f"caption-{group}", Caption))}
 
 
 def _read_free_form(reply: ChatReply) -> Caption:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
-from openvoxel.captioning.chat_captions import ChatCaptioner
+from openvoxel.captioning.captioner import Captioner
+from openvoxel.captioning.chat_captions import ChatBatches, ChatCaptioner
 from openvoxel.captioning.questions import QuestionCaptioner
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.messages import Message
 from openvoxel.models.chat.describe_anything import DescribeAnything
 from openvoxel.models.chat.servers import Servers
 from openvoxel.models.registry import ModelRegistry
+from openvoxel.models.workers import Workers
 from openvoxel.progress import Progress
 from openvoxel.settings import Settings, built_in_prompt
 
@@ -90,11 +93,15 @@ class CaptionMethod:
                 )
             )
 
-    def captioner(self, registry: ModelRegistry, replies: Checkpoints) -> QuestionCaptioner | ChatCaptioner:
-        settings, dam_url = self.settings, self.servers.dam_url
+    def captioner(self, registry: ModelRegistry, replies: Checkpoints, workers: Workers) -> Captioner:
+        settings = self.settings
         if self._asks_questions:
-            name, int8 = settings.models.describer, settings.caption.int8
-            return QuestionCaptioner(lambda: registry.describer(name, int8=int8), replies)
+            describer = partial(registry.describer, settings.models.describer, int8=settings.caption.int8)
+            return QuestionCaptioner(describer, replies, workers)
+        return ChatBatches(partial(self._chat_captioner, registry), settings.chat.batch, workers)
+
+    def _chat_captioner(self, registry: ModelRegistry) -> ChatCaptioner:
+        settings, dam_url = self.settings, self.servers.dam_url
         return ChatCaptioner(
             DescribeAnything(dam_url, settings.chat.timeout) if dam_url and self._uses_dam else None,
             registry.chat(settings.models.chat, settings.chat, self.servers.chat_url)

@@ -6,21 +6,26 @@ plain crop, because it mostly fails on the paper's darkened surround.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
+from openvoxel.captioning.captioner import TASK
 from openvoxel.captioning.colours import without_colours
 from openvoxel.checkpoints import Checkpoints, digest, load_value, save_value
 from openvoxel.models.protocols import Describer, Question, TextEmbedder
+from openvoxel.models.workers import THIS_PROCESS, ModelJob, Workers
+from openvoxel.progress import Progress
 from openvoxel.scenemap.classifier import NounClassifier, noun_prompt
 from openvoxel.scenemap.entries import Caption
+from openvoxel.scenemap.observations import Observations
+from openvoxel.segmentation.crops import Photos
 from openvoxel.settings import built_in_prompt
 from openvoxel.text import head_phrase, whole_phrase
 
-MAX_TOKENS = 14
+MAX_TOKENS, ASKED_AT_ONCE = 14, 16
 MATERIAL_WORDS = 3  # a longer reply names no material
 OWN_NAME_FROM = 0.5  # the probability, against the whole vocabulary, from which the describer's noun is taken
 
@@ -29,23 +34,46 @@ OWN_NAME_FROM = 0.5  # the probability, against the whole vocabulary, from which
 class QuestionCaptioner:
     make_describer: Callable[[], Describer]  # called only if some reply is not in the store
     store: Checkpoints  # of this describer alone
+    workers: Workers = THIS_PROCESS
 
-    def replies(self, pictures: Sequence[np.ndarray], categories: Sequence[str]) -> list[list[str]]:
-        """For each picture, a description, a material and a use. Each is asked for only once."""
-        questions = [*map(questions_about, categories)]
-        names = [digest(picture, own, MAX_TOKENS) for picture, own in zip(pictures, questions, strict=True)]
-        saved = [load_value(self.store, name, list[str]) for name in names]
-        found = {row: own for row, own in enumerate(saved) if own and len(own) == len(questions[row])}
-        if new := [row for row in range(len(names)) if row not in found]:
-            seen = self._describer.look([pictures[row] for row in new])
-            for row, own in zip(new, seen.ask([questions[row] for row in new], MAX_TOKENS), strict=True):
-                save_value(self.store, names[row], own)
-                found[row] = own
-        return [[*map(whole_phrase, found[row])] for row in range(len(names))]
+    def captions(
+        self,
+        shown: Observations,
+        named: Mapping[int, Caption],
+        photos: Photos,
+        progress: Progress,
+        checkpoints: Checkpoints,
+    ) -> list[Caption]:
+        """Asks for a description, a material and a use of each id's best crop, and for each only once."""
+        replies: dict[int, list[str]] = {}
 
-    @cached_property
-    def _describer(self) -> Describer:
-        return self.make_describer()
+        def jobs() -> Iterator[tuple[list[int], ModelJob[Describer, list[list[str]]]]]:
+            for batch in progress.batches(TASK, [*shown], ASKED_AT_ONCE):
+                new = {}
+                for id_, crop in zip(batch, photos.crops([shown[id_][0] for id_ in batch]), strict=True):
+                    questions = questions_about(named[id_].category)
+                    name = digest(crop.picture, questions, MAX_TOKENS)
+                    if (saved := load_value(self.store, name, list[str])) and len(saved) == len(questions):
+                        replies[id_] = saved
+                    else:
+                        new[id_] = name, crop.picture, questions
+                if new:
+                    yield [*new], partial(_asked, [*new.values()])
+
+        for ids, own in self.workers.run(self.make_describer, jobs(), self.store):
+            replies.update(zip(ids, own, strict=True))
+        return [with_replies(named[id_], [*map(whole_phrase, replies[id_])]) for id_ in shown]
+
+
+def _asked(
+    asked: Sequence[tuple[str, np.ndarray, list[Question]]], describer: Describer, store: Checkpoints
+) -> list[list[str]]:
+    """The replies to the questions on each picture, which are saved under its name."""
+    names, pictures, questions = zip(*asked, strict=True)
+    replies = describer.look(pictures).ask(questions, MAX_TOKENS)
+    for name, own in zip(names, replies, strict=True):
+        save_value(store, name, own)
+    return replies
 
 
 def with_replies(caption: Caption, replies: Sequence[str]) -> Caption:

@@ -23,6 +23,7 @@ from openvoxel.cli.options import (
     Force,
     Holdout,
     MetresPerUnit,
+    ModelScheduler,
     Profile,
     Prompts,
     SceneOption,
@@ -31,6 +32,7 @@ from openvoxel.cli.options import (
     changed_settings,
 )
 from openvoxel.cli.terminal import print_table, printable, showing_progress
+from openvoxel.cli.wording import COMMAND_LINE
 from openvoxel.models.chat.servers import Servers
 from openvoxel.pipeline.request import Request
 from openvoxel.store.stages import STAGES
@@ -51,11 +53,14 @@ def run(
     prompts: Prompts = None,
     drop_corrections: DropCorrections = False,
     metres_per_unit: MetresPerUnit = None,
+    scheduler: ModelScheduler = None,
 ) -> None:
     """Build, group and caption. Skips what is up to date and resumes what was cut off."""
     values, servers = changed_settings(changes, prompts, holdout), Servers(chat_url, dam_url)
     request = Request(scene, STAGES, capture, profile, values, device, force, svraster, splat, servers)
-    run_stages(replace(request, drop_corrections=drop_corrections, metres_per_unit=metres_per_unit))
+    run_stages(
+        replace(request, drop_corrections=drop_corrections, metres_per_unit=metres_per_unit), scheduler
+    )
 
 
 def build(
@@ -85,10 +90,12 @@ def group(
     changes: Changes = None,
     device: Device = "auto",
     drop_corrections: DropCorrections = False,
+    scheduler: ModelScheduler = None,
 ) -> None:
     """Group the voxels into objects."""
     values = changed_settings(changes, None)
-    run_stages(Request(scene, ["group"], None, profile, values, device, drop_corrections=drop_corrections))
+    request = Request(scene, ["group"], None, profile, values, device)
+    run_stages(replace(request, drop_corrections=drop_corrections), scheduler)
 
 
 def caption(
@@ -100,21 +107,12 @@ def caption(
     dam_url: DamUrl = None,
     prompts: Prompts = None,
     drop_corrections: DropCorrections = False,
+    scheduler: ModelScheduler = None,
 ) -> None:
     """Caption the groups and write scene_map.json."""
     values, servers = changed_settings(changes, prompts), Servers(chat_url, dam_url)
-    run_stages(
-        Request(
-            scene,
-            ["caption"],
-            None,
-            profile,
-            values,
-            device,
-            servers=servers,
-            drop_corrections=drop_corrections,
-        )
-    )
+    request = Request(scene, ["caption"], None, profile, values, device, servers=servers)
+    run_stages(replace(request, drop_corrections=drop_corrections), scheduler)
 
 
 def list_settings(scene: SceneOption = HERE, profile: Profile = None) -> None:
@@ -145,13 +143,19 @@ def _as_written(value: object) -> str:
     return shorten(value, 60) if "\n" in value else value
 
 
-def run_stages(request: Request) -> None:
+def run_stages(request: Request, scheduler: str | None = None) -> None:
     from openvoxel.pipeline import runner
     from openvoxel.store.folder import SCENE_MAP, SceneFolder
-    from openvoxel.store.stored import read_scene_map
+    from openvoxel.store.scene_map import read_scene_map
 
     with showing_progress() as progress:
-        runner.run(request, progress)
+        if scheduler is None:
+            runner.run(request, progress)
+        else:
+            from openvoxel.batch.workers import workers_at
+
+            with workers_at(scheduler, request.device, progress, COMMAND_LINE) as workers:
+                runner.run(request, progress, workers=workers)
     if "build" in request.stages:
         _report_held_out(request.scene, request.device)
     if "caption" in request.stages:

@@ -86,6 +86,9 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers see the same files.")
 ]
+ModelScheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers segment and caption.")
+]
 
 
 def changed_settings(

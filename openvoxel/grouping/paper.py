@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
@@ -19,6 +20,7 @@ from openvoxel.grouping.centroid_field import CentroidField
 from openvoxel.grouping.projection import Keyframe
 from openvoxel.grouping.stage import numbers_by_size
 from openvoxel.models.protocols import Proposal, SegmentedPhoto, Segmenter
+from openvoxel.models.workers import THIS_PROCESS, ModelJob, Workers
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scenemap.groups import Groups
@@ -61,6 +63,7 @@ class PaperGrouper:
     checkpoints: Checkpoints  # for the merges, which depend on the frames before
     settings: GroupSettings
     progress: Progress
+    workers: Workers = THIS_PROCESS
 
     def group(self, rasterizer: Rasterizer, frames: Sequence[Frame]) -> tuple[Groups, list[Keyframe]]:
         rows = evenly_spaced(len(frames), self.settings.max_views or len(frames))
@@ -69,13 +72,17 @@ class PaperGrouper:
     def group_keyframes(
         self, rasterizer: Rasterizer, chosen: Sequence[Frame]
     ) -> tuple[Groups, list[Keyframe]]:
+        # In one process, a photo's encoding serves both its grid and its merges.
+        if self.workers is not THIS_PROCESS:
+            deque(self.workers.run(self.make_segmenter, self._grid_jobs(chosen), self.masks), maxlen=0)
         settings, field, next_id = self.settings, CentroidField(rasterizer), 1
         keyframes: list[Keyframe] = []
         for frame in self.progress.track("Segmenting views", chosen):
             hits = masked_hits(rasterizer, frame.limited_to(settings.working_size))
-            photo, size = masked_photo(frame.limited_to(PHOTO_SIZE)), (hits.camera.width, hits.camera.height)
+            name, photo, size = self._photo(frame)
             prepared = cache(partial(self._prepare, photo, size))
-            masks = self._grid_masks(photo, size, prepared)
+            if (masks := Masks.stored(self.masks, name, size)) is None:
+                masks = _grid_masks(name, prepared(), size, settings, self.masks)
             keyframes.append(Keyframe(frame, hits.voxels(), masks))
             if settings.merge == "reprompt" and len(keyframes) % settings.merge_every == 0:
                 pairs = self._merges(f"merges-after-{len(keyframes)}", prepared, field.project(hits))
@@ -100,21 +107,42 @@ class PaperGrouper:
     def _prepare(self, photo: np.ndarray, size: tuple[int, int]) -> SegmentedPhoto:
         return self._segmenter.prepare(photo, size)
 
-    def _grid_masks(
-        self, photo: np.ndarray, size: tuple[int, int], prepared: Callable[[], SegmentedPhoto]
-    ) -> Masks:
-        own = self.settings
-        name = digest(photo, size, own.grid_side, own.min_score, own.min_stability, own.min_area)
-        if (masks := Masks.stored(self.masks, name, size)) is None:
-            masks = Masks.of(prompt_on_grid(prepared(), size, own), size[::-1])
-            self.masks.save(name, masks.packed())
-        return masks
+    def _photo(self, frame: Frame) -> tuple[str, np.ndarray, tuple[int, int]]:
+        """The name of a frame's masks in the store, its photo, and the masks' size."""
+        own, photo = self.settings, masked_photo(frame.limited_to(PHOTO_SIZE))
+        camera = frame.camera.limited_to(own.working_size)
+        size = camera.width, camera.height
+        return digest(photo, size, own.grid_side, own.min_score, own.min_stability, own.min_area), photo, size
+
+    def _grid_jobs(self, frames: Sequence[Frame]) -> Iterator[tuple[str, ModelJob[Segmenter, Masks]]]:
+        for name, photo, size in map(self._photo, self.progress.track("Prompting on a grid", frames)):
+            if Masks.stored(self.masks, name, size) is None:
+                yield name, partial(_grid_job, name, photo, size, self.settings)
 
     def _merges(self, name: str, prepared: Callable[[], SegmentedPhoto], known: np.ndarray) -> np.ndarray:
         if (saved := self.checkpoints.load(name)) is None:
             saved = {"pairs": merges_by_reprompting(prepared(), known, self.settings.min_area)}
             self.checkpoints.save(name, saved)
         return saved["pairs"]
+
+
+def _grid_job(
+    name: str,
+    photo: np.ndarray,
+    size: tuple[int, int],
+    settings: GroupSettings,
+    segmenter: Segmenter,
+    store: Checkpoints,
+) -> Masks:
+    return _grid_masks(name, segmenter.prepare(photo, size), size, settings, store)
+
+
+def _grid_masks(
+    name: str, photo: SegmentedPhoto, size: tuple[int, int], settings: GroupSettings, store: Checkpoints
+) -> Masks:
+    masks = Masks.of(prompt_on_grid(photo, size, settings), size[::-1])
+    store.save(name, masks.packed())
+    return masks
 
 
 def prompt_on_grid(photo: SegmentedPhoto, size: tuple[int, int], settings: GroupSettings) -> list[Proposal]:

@@ -17,6 +17,7 @@ from openvoxel.grouping.consensus import ConsensusGrouper
 from openvoxel.grouping.paper import PaperGrouper
 from openvoxel.grouping.stage import Grouper
 from openvoxel.models.registry import ModelRegistry
+from openvoxel.models.workers import THIS_PROCESS, Workers
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction
@@ -49,15 +50,16 @@ class StageModels:
     vocabulary: Vocabulary
     registry: ModelRegistry
     progress: Progress
+    workers: Workers = THIS_PROCESS
 
     def grouper(self, checkpoints: Checkpoints) -> Grouper:
         own, name = self.settings.group, self.settings.models.segmenter
         segmenter = partial(self.registry.segmenter, name, own.segmenter_size)
         masks = self._store("masks", name, own.segmenter_size)
         if own.method == "paper":
-            return PaperGrouper(segmenter, masks, checkpoints, own, self.progress)
+            return PaperGrouper(segmenter, masks, checkpoints, own, self.progress, self.workers)
         prompts = PromptOptions(own.max_prompts, own.min_score, own.min_stability, own.min_area)
-        segmentation = Segmentation(segmenter, masks, prompts, own.working_size)
+        segmentation = Segmentation(segmenter, masks, prompts, own.working_size, self.workers)
         return ConsensusGrouper(segmentation, self._crop_embedder(), self._classifier(), own, self.progress)
 
     def for_captions(self, method: CaptionMethod) -> CaptionModels:
@@ -65,7 +67,9 @@ class StageModels:
         return CaptionModels(
             self._crop_embedder,
             self._classifier(),
-            lambda: method.captioner(self.registry, self._store("replies", names.describer, int8)),
+            lambda: method.captioner(
+                self.registry, self._store("replies", names.describer, int8), self.workers
+            ),
             partial(self.registry.image_embedder, names.image_embedder, int8=int8),
             self.registry.text_embedder(names.text_embedder),
         )
@@ -84,7 +88,7 @@ class StageModels:
             partial(self.registry.image_embedder, name, int8=int8),
             self._store("embeddings", name, int8),
         )
-        return CropEmbedder(self.photos, embedder, store, self.rasterizer.device, self.progress)
+        return CropEmbedder(self.photos, embedder, store, self.rasterizer.device, self.progress, self.workers)
 
     def _classifier(self) -> NounClassifier:
         name, int8 = self.settings.models.image_embedder, self.settings.caption.int8

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import cv2
 import numpy as np
@@ -17,6 +17,7 @@ from openvoxel.checkpoints import Checkpoints, digest
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.masks import innermost_pixel
 from openvoxel.models.protocols import ImageEmbedder, Region
+from openvoxel.models.workers import THIS_PROCESS, ModelJob, Workers
 from openvoxel.progress import Progress
 from openvoxel.scenemap.observations import Observation
 from openvoxel.segmentation.masking import masked_photo
@@ -89,43 +90,53 @@ class CropEmbedder:
     store: Checkpoints  # of this embedder alone
     device: torch.device
     progress: Progress
+    workers: Workers = THIS_PROCESS
 
     def mean_embeddings(self, things: Sequence[Sequence[Observation]], task: str) -> np.ndarray:
         """[T, D] for each object, the mean embedding of its observations as a unit vector."""
         observations = [observation for own in things for observation in own]
         vectors: dict[int, np.ndarray] = {}
-        for shown in self.photos.by_view(observations):
-            self.progress.update(task, len(vectors), len(observations))
-            vectors |= zip(shown, self._embedded([*shown.values()]), strict=True)
+
+        def jobs() -> Iterator[tuple[dict[int, str], ModelJob[ImageEmbedder, dict[str, np.ndarray]]]]:
+            """One for each photo that has new masks, under the key of each of its observations."""
+            for shown in self.photos.by_view(observations):
+                self.progress.update(task, len(vectors), len(observations))
+                photo = next(iter(shown.values()))[0]
+                keys = {row: digest(np.packbits(mask), mask.shape) for row, (_, mask) in shown.items()}
+                known = self.store.load(name := digest(photo)) or {}
+                if new := {keys[row]: mask for row, (_, mask) in shown.items() if keys[row] not in known}:
+                    yield keys, partial(_embedded, name, photo, new, known, self.device.type != "cpu")
+                else:
+                    vectors.update({row: known[key] for row, key in keys.items()})
+
+        for keys, known in self.workers.run(self.make_embedder, jobs(), self.store):
+            vectors.update({row: known[key] for row, key in keys.items()})
         self.progress.update(task, len(vectors), len(observations))
         starts = np.cumsum([0, *map(len, things)])[:-1]
         sums = np.add.reduceat([vectors[row] for row in range(len(observations))], starts)
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    def _embedded(self, shown: list[tuple[np.ndarray, np.ndarray]]) -> list[np.ndarray]:
-        """The embeddings of several masks on one photo."""
-        photo, masks = (
-            shown[0][0],
-            [(digest(np.packbits(mask), mask.shape), mask) for _, mask in shown],
-        )
-        name = digest(photo)
-        known = self.store.load(name) or {}
-        if new := {key: mask for key, mask in masks if key not in known}:
-            embedder = self._embedder
 
-            # One at a time on a CPU, where 8-bit layers would round a crop by what shares its batch.
-            def embedded(some: list[np.ndarray]) -> np.ndarray:
-                crops = [crop(photo, mask) for mask in some]
-                return embedder.embed_crops([own.picture for own in crops], [own.mask for own in crops])
+def _embedded(
+    name: str,
+    photo: np.ndarray,
+    new: dict[str, np.ndarray],
+    known: dict[str, np.ndarray],
+    at_once: bool,
+    embedder: ImageEmbedder,
+    store: Checkpoints,
+) -> dict[str, np.ndarray]:
+    """The ``known`` embeddings of a photo, with those of the ``new`` masks on it."""
 
-            batches = [[mask] for mask in new.values()] if self.device.type == "cpu" else [[*new.values()]]
-            known |= zip(new, np.concatenate([*map(embedded, batches)]), strict=True)
-            self.store.save(name, known)
-        return [known[key] for key, _ in masks]
+    def embedded(some: list[np.ndarray]) -> np.ndarray:
+        crops = [crop(photo, mask) for mask in some]
+        return embedder.embed_crops([own.picture for own in crops], [own.mask for own in crops])
 
-    @cached_property
-    def _embedder(self) -> ImageEmbedder:
-        return self.make_embedder()
+    # One at a time on a CPU, where 8-bit layers would round a crop by what shares its batch.
+    batches = [[*new.values()]] if at_once else [[mask] for mask in new.values()]
+    known = known | dict(zip(new, np.concatenate([*map(embedded, batches)]), strict=True))
+    store.save(name, known)
+    return known
 
 
 def crop(photo: np.ndarray, mask: np.ndarray) -> Crop:
