@@ -79,8 +79,8 @@ class CaptureSettings(_Section):
     layout: str | None = Field(None, description="whose poses to use, of a capture that has several sets")
     use_depth: bool = Field(True, description="read the depth maps, where the capture has them")
     use_masks: bool = Field(True, description="leave out what the capture's masks hide")
-    max_photos: int = Field(
-        150, ge=3, le=2000, description="most photos or video frames whose poses are found"
+    max_photos: int | None = Field(
+        None, ge=3, description="most photos whose poses are found; null takes 150, and more of a long walk"
     )
     camera: str | None = Field(
         None, description="the topic, namespace or tf frame of a bag's camera; null takes its only one"
@@ -105,7 +105,9 @@ class FitSettings(_Section):
     max_voxels: int | None = Field(
         None, ge=10_000, le=MAX_VOXELS, description="voxels stop splitting here; null suits the machine"
     )
-    max_views: int = Field(300, ge=3, description="most photos that are fitted")
+    max_views: int | None = Field(
+        None, ge=3, description="most photos that are fitted; null takes 300, and more of a long walk"
+    )
     sh_degree: int = Field(1, ge=0, le=3, description="how freely colour may change with the direction")
 
 
@@ -208,8 +210,8 @@ class GroupSettings(_Section):
         0.0004, ge=0, le=1, description="least share of a view that a mask or group fills"
     )
     max_prompts: int = Field(64, ge=1, le=4096, description="consensus: most point prompts in a frame")
-    max_parts: int = Field(
-        120, ge=0, le=10_000, description="consensus: most parts that are kept; 0 keeps the objects flat"
+    max_parts: int | None = Field(
+        None, ge=0, description="consensus: most parts that are kept; null follows the area, and 0 keeps none"
     )
     grid_side: int = Field(32, ge=1, le=64, description="paper: points along a side of the grid of prompts")
     match_iou: float = Field(

@@ -82,7 +82,9 @@ def test_a_low_surface_with_cameras_on_both_sides_is_no_wall():
     def kind(points, xs):
         surface = surface_of(points, np.tile([1.0, 0, 0], (len(points), 1)))
         moments = Moments.of(surface, UP, np.zeros(3)).merged(np.zeros(len(points), int))
-        return structure.kinds(seen, moments, np.outer(xs, [1, 0, 0]), classifier, ConsensusOptions())[0][0]
+        return structure.kinds(seen, moments, np.outer(xs, [1, 0, 0]), 0, classifier, ConsensusOptions())[0][
+            0
+        ]
 
     assert kind(sheet, [-1, 1]) == structure.THING
     assert kind(sheet, [1, 2]) == kind(sheet * [1, 1, 4] + [0, 0, 3], [-1, 1]) == structure.WALL
@@ -122,7 +124,7 @@ def test_walls_are_parted_at_a_corner_and_joined_across_a_doorway():
     normals = np.repeat([[0.0, 1, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]], 30, axis=0)
     is_wall = np.arange(120) != 5
     planes = structure.wall_planes(
-        is_wall, np.arange(120), np.zeros((0, 2), int), surface_of(points, normals), UP
+        is_wall, np.zeros(120, int), np.arange(120), np.zeros((0, 2), int), surface_of(points, normals), UP
     )
     walls = [set(own[own >= 0]) for own in planes.reshape(4, 30)]
     assert (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,10 +19,15 @@ def greedy_cover(quality: csr_array, repeat_value: float) -> Iterator[tuple[int,
 
     The gains never rise, so the caller stops at the first one that is too small.
     """
-    worth, chosen = np.ones(quality.shape[1]), list[int]()
-    for _ in range(quality.shape[0]):
-        gains = quality @ worth
-        gains[chosen] = -1
-        chosen.append(best := int(gains.argmax()))
-        yield best, float(gains[best])
-        worth[quality.indices[quality.indptr[best] : quality.indptr[best + 1]]] *= repeat_value
+    worth = np.ones(quality.shape[1])
+    # A view's last gain bounds its present one, so only the views at the top of the heap are weighed again.
+    heap = sorted(zip((-(quality @ worth)).tolist(), range(quality.shape[0]), strict=True))
+    while heap:
+        view = heapq.heappop(heap)[1]
+        own = slice(quality.indptr[view], quality.indptr[view + 1])
+        gain = float(quality.data[own] @ worth[quality.indices[own]])
+        if heap and (-gain, view) > heap[0]:
+            heapq.heappush(heap, (-gain, view))
+        else:
+            yield view, gain
+            worth[quality.indices[own]] *= repeat_value

@@ -33,9 +33,10 @@ def best_observations(
     segmenter's own mask where one fits, since a rendered mask is off by the error of the pose.
     """
     ids, members = [*families], membership([*families.values()], int(labels.max()) + 1)
-    values, rows = np.transpose(
-        [_view_quality(keyframe, labels, members) for keyframe in keyframes], (1, 2, 0)
-    )
+    values, rows = np.zeros((len(ids), len(keyframes))), np.full((len(ids), len(keyframes)), -1, np.int32)
+    for frame, keyframe in enumerate(keyframes):
+        shown, present, own_members = keyframe.project_groups(labels, members)
+        values[present, frame], rows[present, frame] = _view_quality(keyframe, shown, own_members)
     directions = np.array([keyframe.frame.camera.rotation[:, 2] for keyframe in keyframes])
     chosen = [_diverse_views(own, directions, count) for own in values]
     wanted = defaultdict(list)
@@ -45,10 +46,10 @@ def best_observations(
     found = {}
     for frame, columns in wanted.items():
         keyframe = keyframes[frame]
-        rendered = keyframe.project(labels, 0)
-        for column in columns:
-            row, own = int(rows[column, frame]), members[:, [column]].toarray()[:, 0] > 0
-            mask = keyframe.masks[row] if row >= 0 else own[rendered]
+        shown, present, own_members = keyframe.project_groups(labels, members)
+        holds = own_members[:, np.searchsorted(present, columns)].toarray().T > 0
+        for column, own in zip(columns, holds, strict=True):
+            mask = keyframe.masks[row] if (row := int(rows[column, frame])) >= 0 else own[shown]
             found[column, frame] = Observation.of(keyframe.frame.name, mask)
     return {ids[n]: [found[n, frame] for frame in frames] for n, frames in enumerate(chosen) if frames}
 
@@ -79,15 +80,12 @@ def membership(families: Sequence[Sequence[int] | np.ndarray], labels: int) -> c
     return csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape)
 
 
-def _view_quality(
-    keyframe: Keyframe, labels: np.ndarray, members: csr_array
-) -> tuple[np.ndarray, np.ndarray]:
+def _view_quality(keyframe: Keyframe, shown: np.ndarray, members: csr_array) -> tuple[np.ndarray, np.ndarray]:
     """For each group, how well the frame shows it, and the row of its mask there or -1."""
 
     def per_group(some: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(some.ravel(), weights, minlength=members.shape[0]) @ members
 
-    shown = keyframe.project(labels, 0)
     pixels, coarse, ious = (
         per_group(shown),
         shown[::DETAIL_STEP, ::DETAIL_STEP],

@@ -8,23 +8,29 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from openvoxel.grouping.best_views import STAND_IN_IOU
-from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.projection import Keyframe, distinct
 from openvoxel.grouping.surface import Surface
 
 
 def mask_boundaries(surface: Surface, keyframes: Sequence[Keyframe]) -> np.ndarray:
     """[E] how much the masks at an edge's two ends disagree, from 0 to 1, over the frames that show both."""
     (first, second), (disagreement, frames) = surface.edges.T, np.zeros((2, len(surface.edges)), np.float32)
+    by_first = csr_array(
+        (np.ones(len(first), bool), (first, np.arange(len(first)))), (len(surface), len(first))
+    )
+    atoms = np.full(len(surface), -1, np.int32)
     for keyframe in keyframes:
-        masks, atoms = keyframe.masks, np.full(len(surface) + 1, -1, np.int32)
-        atoms[keyframe.project(surface.point_of_voxel, -1)] = masks.atoms
-        rows = np.flatnonzero((atoms >= 0)[first])
+        masks, points = keyframe.masks, keyframe.project(surface.point_of_voxel, -1)
+        atoms[points[points >= 0]] = masks.atoms[points >= 0]
+        shown = distinct(points[points >= 0])
+        rows = by_first[shown].indices
         rows = rows[atoms[second[rows]] >= 0]
         counts, (own, other) = masks.members.sum(axis=0), (atoms[ends[rows]] for ends in (first, second))
         frames[rows] += counts[own] + counts[other] > 0
         rows, own, other = (values[own != other] for values in (rows, own, other))
         shared = (masks.members[:, own] & masks.members[:, other]).sum(axis=0)
         disagreement[rows] += 1 - shared / np.sqrt(counts[own] * counts[other]).clip(min=1)
+        atoms[shown] = -1
     return disagreement / (frames + 1)
 
 
@@ -51,8 +57,9 @@ def refine_boundaries(
     smaller, larger = np.where(is_smaller, own, neighbour), np.where(is_smaller, neighbour, own)
     votes = np.zeros(len(own), np.float32)
     for keyframe in keyframes:
-        ious = keyframe.ious(keyframe.project(own, 0), members)
-        rows = np.where(ious.max(axis=0) >= STAND_IN_IOU, ious.argmax(axis=0), 0) - 1
+        shown, present, own_members = keyframe.project_groups(own, members)
+        ious, rows = keyframe.ious(shown, own_members), np.full(members.shape[1], -1)
+        rows[present] = np.where(ious.max(axis=0) >= STAND_IN_IOU, ious.argmax(axis=0), 0) - 1
         row = np.append(rows, -1)[keyframe.project(smaller, -1)]
         judged = row >= 0
         inside = keyframe.masks.members[row[judged], keyframe.masks.atoms[judged]]

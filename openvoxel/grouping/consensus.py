@@ -17,7 +17,6 @@ from scipy.sparse import eye_array
 
 from openvoxel.capture.frames import Frame
 from openvoxel.geometry.superpoints import normal_distance, superpoints
-from openvoxel.geometry.transform import upright_from_world
 from openvoxel.grouping import structure
 from openvoxel.grouping.best_views import membership
 from openvoxel.grouping.boundaries import mask_boundaries, refine_boundaries
@@ -30,6 +29,7 @@ from openvoxel.grouping.region_graph import RegionGraph, one_hot
 from openvoxel.grouping.stage import numbers_by_size
 from openvoxel.grouping.surface import Surface, colour_distance
 from openvoxel.grouping.tree import MergeTree, agglomerate, numbered
+from openvoxel.grouping.zones import Zones
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scenemap.classifier import NounClassifier
@@ -132,16 +132,13 @@ class ConsensusGrouper:
         """Takes the objects, the structure and the parts from the merge tree, and labels the voxels."""
         keyframes, surface, labels, leaves, tree = clustering
         options, up = self.options, self.embedder.photos.up
-        positions = np.array([keyframe.frame.camera.position for keyframe in keyframes])
-        middle = np.median(positions, axis=0)
-        moments, camera_positions = (
-            Moments.of(surface, up, middle).merged(labels),
-            (positions - middle) @ upright_from_world(up).T,
-        )
+        zones = Zones.of(surface, keyframes, up, options.zones)
+        logger.info("The keyframes fall into zones of %s.", np.bincount(zones.labels).tolist())
+        moments = Moments.of(surface, up, zones.origin).merged(labels)
         recogniser = Recogniser(
             leaves,
             moments,
-            camera_positions,
+            zones,
             surface.on_voxels(labels, -1),
             keyframes,
             self.embedder,
@@ -150,9 +147,13 @@ class ConsensusGrouper:
         least_pixels = max(1.0, self.settings.min_area * recogniser.frame_pixels)
         objects = ObjectExtractor(tree, recogniser, least_pixels, options).objects()
         kinds = np.append(objects.kinds, structure.THING)[objects.labels]
-        planes = structure.wall_planes(kinds == structure.WALL, labels, leaves.edges, surface, up)
-        # The floor and the ceiling are one object each, and so is each plane of the walls.
-        within = np.select([kinds == structure.WALL, kinds == structure.THING], [planes, objects.labels], 0)
+        homes = zones.of_regions(leaves)
+        planes = structure.wall_planes(kinds == structure.WALL, homes, labels, leaves.edges, surface, up)
+        # A storey's floor and its ceiling are one object each, and so is each plane of the walls.
+        within = np.where(kinds == structure.WALL, planes, objects.labels)
+        homes = zones.of_regions(leaves.unions(one_hot(objects.labels + 1)))[objects.labels + 1]
+        for on_it in (kinds == structure.FLOOR, kinds == structure.CEILING):
+            within[on_it] = structure.storeys(on_it, homes, moments, zones.eyes)[on_it]
         ids = np.where(within >= 0, numbered(kinds * len(kinds) + within) + 1, 0)
         largest_share = leaves.unions(one_hot(ids)).most_pixels[ids] / recogniser.frame_pixels
         ids[(kinds != structure.THING) & (largest_share < structure.LEAST_SHARE)] = 0
@@ -168,15 +169,10 @@ class ConsensusGrouper:
         groups = replace(groups, structure=self._structure(ids, objects, moments.area))
         logger.info("Structure: %s.", dict(Counter(name for name, _ in groups.structure.values())) or "none")
         things = set(groups.wholes) - groups.structure.keys()
+        if (limit := self.settings.max_parts) is None:
+            limit = max(options.usual_parts, options.parts_a_keyframe * len(keyframes))
         finest, parents = find_parts(
-            tree,
-            leaves,
-            ids,
-            things,
-            groups.count + 1,
-            options.part_support,
-            least_pixels,
-            self.settings.max_parts,
+            tree, leaves, ids, things, groups.count + 1, options.part_support, least_pixels, limit
         )
         groups = self._with_parts(replace(groups, parents=parents), finest[labels], surface, keyframes)
         flatness = dict(zip(ids.tolist(), objects.recognition.flatness[objects.labels].tolist(), strict=True))

@@ -152,10 +152,22 @@ class ObjectExtractor:
         )
 
     def _kinds(self, labels: np.ndarray, recognition: Recognition) -> tuple[np.ndarray, np.ndarray]:
-        moments, classifier = self.recogniser.moments.merged(labels), self.recogniser.classifier
-        return structure.kinds(
-            recognition, moments, self.recogniser.camera_positions, classifier, self.options
-        )
+        """[R] each region's kind and the confidence in it, as its own zone judges."""
+        zones, classifier = self.recogniser.zones, self.recogniser.classifier
+        moments = self.recogniser.moments.merged(labels)
+        homes = zones.of_regions(self.recogniser.superpoints.merged(labels))
+        kinds, confidences = np.zeros(len(homes), int), np.zeros(len(homes))
+        for zone in np.unique(homes):
+            rows, cameras = np.flatnonzero(homes == zone), zones.cameras[zones.labels == zone]
+            kinds[rows], confidences[rows] = structure.kinds(
+                recognition.rows(rows),
+                moments.rows(rows),
+                cameras,
+                zones.eyes[zone],
+                classifier,
+                self.options,
+            )
+        return kinds, confidences
 
 
 def _absorb_fragments(regions: Pieces, kept: np.ndarray) -> np.ndarray:

@@ -9,6 +9,15 @@ from openvoxel.segmentation.keyframes import KeyframeOptions
 
 
 @dataclass(frozen=True)
+class ZoneOptions:
+    """Where keyframes are cut into two zones."""
+
+    samples: int = 300  # points of the surface for each keyframe, on which it is measured what they share
+    min_views: int = 15  # on either side
+    max_shared: float = 0.15  # the share of the smaller side's surface that the other side sees too
+
+
+@dataclass(frozen=True)
 class ConsensusOptions:
     """The thresholds and weights of grouping by view consensus.
 
@@ -16,6 +25,7 @@ class ConsensusOptions:
     """
 
     keyframes: KeyframeOptions = field(default_factory=KeyframeOptions)
+    zones: ZoneOptions = field(default_factory=ZoneOptions)
 
     # Superpoints. An edge costs the difference of its normals, and these weights of:
     superpoints: SuperpointOptions = field(default_factory=SuperpointOptions)
@@ -57,4 +67,7 @@ class ConsensusOptions:
     min_support: float = 0.25
 
     part_support: float = 0.6  # the mask support from which a node inside an object is a part
+    # Unless group.max_parts is set, so many parts are kept for each keyframe, or else at least so many.
+    parts_a_keyframe: int = 3
+    usual_parts: int = 120
     border_reach: int = 1  # in points: how far the masks may move a border; 0 keeps it on the superpoints

@@ -48,3 +48,31 @@ class Keyframe:
     def project(self, by_voxel: np.ndarray, nothing: int) -> np.ndarray:
         """Renders [N] values of the voxels to [H, W], with ``nothing`` where a pixel shows no voxel."""
         return np.where(self.voxels >= 0, by_voxel[self.voxels], nothing)
+
+    def project_groups(
+        self, labels: np.ndarray, members: csr_array
+    ) -> tuple[np.ndarray, np.ndarray, csr_array]:
+        """Renders [N] labels, numbered anew so that later work follows the picture and not the scene.
+
+        ``members`` [labels, groups] says which labels make up each group. No voxel counts as the label 0.
+
+        Returns:
+            The [H, W] new labels, the groups that show, and ``members`` for those alone.
+        """
+        shown = self.project(labels, 0)
+        present, numbers = distinct(shown), np.empty(members.shape[0], np.int32)
+        numbers[present] = np.arange(len(present))
+        rows = members[present]
+        groups, columns = np.unique(rows.indices, return_inverse=True)
+        return (
+            numbers[shown],
+            groups,
+            csr_array((rows.data, columns, rows.indptr), (len(present), len(groups))),
+        )
+
+
+def distinct(labels: np.ndarray) -> np.ndarray:
+    """A picture's labels in order, each once. Runs of equal pixels leave far fewer to sort."""
+    flat = labels.ravel()
+    runs = np.sort(flat[np.diff(flat, prepend=-1) != 0])
+    return runs[np.diff(runs, prepend=-1) != 0]

@@ -15,6 +15,7 @@ from openvoxel.grouping.best_views import best_observations, membership
 from openvoxel.grouping.projection import Keyframe
 from openvoxel.grouping.region_graph import RegionGraph, one_hot
 from openvoxel.grouping.surface import Surface
+from openvoxel.grouping.zones import Zones
 from openvoxel.scenemap.classifier import NounClassifier
 from openvoxel.segmentation.crops import CropEmbedder, is_background
 
@@ -50,6 +51,9 @@ class Moments:
     def merged(self, labels: np.ndarray) -> Moments:
         return self.unions(one_hot(labels))
 
+    def rows(self, rows: np.ndarray) -> Moments:
+        return Moments(*(getattr(self, field.name)[rows] for field in fields(self)))
+
     def mean(self, sums: np.ndarray) -> np.ndarray:
         return (sums.T / self.area).T
 
@@ -66,9 +70,10 @@ class Recognition:
 
     def rows(self, rows: Sequence[int] | np.ndarray) -> Recognition:
         """The recognition of the given rows. The row -1 stands for a region that was not classified."""
-        return Recognition(
-            np.pad(self.probabilities, ((0, 1), (0, 0)))[rows], np.append(self.flatness, 0)[rows]
-        )
+        rows = np.asarray(rows, int)
+        probabilities = np.zeros((len(rows), self.probabilities.shape[1]), self.probabilities.dtype)
+        probabilities[rows >= 0] = self.probabilities[rows[rows >= 0]]
+        return Recognition(probabilities, np.append(self.flatness, 0)[rows])
 
     @property
     def known(self) -> np.ndarray:
@@ -81,7 +86,7 @@ class Recogniser:
 
     superpoints: RegionGraph
     moments: Moments
-    camera_positions: np.ndarray  # [F, 3] in the frame of the moments
+    zones: Zones  # in the frame of the moments
     superpoint_of_voxel: np.ndarray  # [N] -1 = none
     keyframes: Sequence[Keyframe]
     embedder: CropEmbedder

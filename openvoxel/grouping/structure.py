@@ -25,25 +25,26 @@ MOST_BELOW = 0.1  # the share of all surfaces that may lie well below a floor
 # A wall is a plane:
 SAME_HEADING = np.cos(np.radians(20))
 WALL_THICKNESS = 6.0  # in the points' sizes, to either side
-LEAST_WALL = 0.004  # the least share of all surfaces that a wall's plane holds
+LEAST_WALL = 0.004  # the least share of its zone's surfaces that a wall's plane holds
 
 
 def kinds(
     recognition: Recognition,
     moments: Moments,
     camera_positions: np.ndarray,
+    eye: float,
     classifier: NounClassifier,
     options: ConsensusOptions,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[R] each region's kind (THING, FLOOR, WALL or CEILING), and [R] the confidence in it.
+    """[R] the kind (THING, FLOOR, WALL or CEILING) of each region of a zone, and [R] the confidence in it.
 
     The classifier's probabilities are weighted by where a region lies and which way it faces. ``moments`` and
-    ``camera_positions`` [F, 3] have their origin at the cameras' median, with z up.
+    ``camera_positions`` [F, 3] have z up, and ``eye`` is the cameras' usual z.
     """
     wholes = classifier.as_wholes(recognition.probabilities) * recognition.known[:, None]
     floor, wall, ceiling = (wholes @ classifier.named(*names) for names in (UNDERFOOT, ["wall"], ["ceiling"]))
     level, upright = moments.mean(moments.level) > 0.4, moments.mean(moments.upright) > 0.5
-    heights, floor_odds = moments.mean(moments.position)[:, 2], np.zeros(len(floor))
+    heights, floor_odds = moments.mean(moments.position)[:, 2] - eye, np.zeros(len(floor))
 
     def lies_at(height: float) -> np.ndarray:
         off_floor = np.sqrt((heights - height) ** 2 + moments.covariances()[:, 2, 2].clip(min=0))
@@ -57,7 +58,9 @@ def kinds(
     elif height := _height_under_furniture(heights, moments.area * level * recognition.flatness):
         floor, floor_odds = floor + options.plain_surface * level, lies_at(height) * options.floor_odds
     wall_odds = np.where(upright, options.wall_odds, UNUSUAL_ODDS)
-    wall_odds *= options.free_standing ** (recognition.flatness * _stands_free(moments, camera_positions))
+    wall_odds *= options.free_standing ** (
+        recognition.flatness * _stands_free(moments, camera_positions, eye)
+    )
     odds = np.stack(
         [
             ((wholes * ~classifier.called(STRUCTURE)) @ classifier.kind_of).max(axis=1),
@@ -70,7 +73,7 @@ def kinds(
     return odds.argmax(axis=1), odds.max(axis=1) / odds.sum(axis=1).clip(min=1e-30)
 
 
-def _stands_free(moments: Moments, camera_positions: np.ndarray) -> np.ndarray:
+def _stands_free(moments: Moments, camera_positions: np.ndarray, eye: float) -> np.ndarray:
     """[R] whether a region is low and was seen from both sides, as the back of a chair is and no wall."""
     middles, covariances = moments.mean(moments.position), moments.covariances()
     normals = np.linalg.eigh(covariances[:, :2, :2])[1][:, :, 0]
@@ -78,7 +81,7 @@ def _stands_free(moments: Moments, camera_positions: np.ndarray) -> np.ndarray:
         axis=1
     )
     tops = middles[:, 2] + 2 * np.sqrt(covariances[:, 2, 2].clip(min=0))
-    return (tops < 0) & (np.minimum(ahead, 1 - ahead) > EITHER_SIDE)
+    return (tops < eye) & (np.minimum(ahead, 1 - ahead) > EITHER_SIDE)
 
 
 def _floor_height(heights: np.ndarray, areas: np.ndarray, chances: np.ndarray) -> float | None:
@@ -101,10 +104,35 @@ def _height_under_furniture(heights: np.ndarray, areas: np.ndarray) -> float | N
     return float(large[0]) if len(large) and large[-1] > large[0] * (1 - 2 * WELL_BELOW) else None
 
 
+def storeys(on_it: np.ndarray, homes: np.ndarray, moments: Moments, eyes: np.ndarray) -> np.ndarray:
+    """[S] a number for the storey of each superpoint that is ``on_it``, a floor or else a ceiling.
+
+    ``homes`` [S] are the superpoints' zones. Those of two zones are one if their heights differ by less than
+    half of their distance from the cameras.
+    """
+    areas, sums = (
+        np.bincount(homes, own * on_it, len(eyes)) for own in (moments.area, moments.position[:, 2])
+    )
+    zones, numbers = np.flatnonzero(areas), np.zeros(len(eyes), int)
+    if len(zones):
+        heights = sums[zones] / areas[zones]
+        steps = np.diff(np.sort(heights)) > np.median(np.abs(eyes[zones] - heights)) / 2
+        numbers[zones[np.argsort(heights)][1:]] = steps.cumsum()
+    return numbers[homes]
+
+
 def wall_planes(
-    is_wall: np.ndarray, superpoints: np.ndarray, edges: np.ndarray, surface: Surface, up: np.ndarray
+    is_wall: np.ndarray,
+    homes: np.ndarray,
+    superpoints: np.ndarray,
+    edges: np.ndarray,
+    surface: Surface,
+    up: np.ndarray,
 ) -> np.ndarray:
-    """[S] a number from 0 for the plane of each superpoint of a wall, and -1 for the others."""
+    """[S] a number from 0 for the plane of each superpoint of a wall, and -1 for the others.
+
+    A plane lies within one of the superpoints' zones, ``homes`` [S].
+    """
     sums, areas = one_hot(superpoints).T, surface.sizes[:, None] ** 2
     area = (sums @ areas)[:, 0]
     centers, sizes = (sums @ (areas * values) / area[:, None] for values in (surface.points, np.sqrt(areas)))
@@ -114,14 +142,16 @@ def wall_planes(
         (sums @ (areas[..., None] * level[..., None] * level[:, None]).reshape(-1, 9)).reshape(-1, 3, 3)
     )
     normals, planes = axes[:, :, 2], np.full(len(area), -1)
-    untried = np.flatnonzero(is_wall)[np.argsort(-spreads[is_wall, 2], kind="stable")]
-    while len(untried):
-        normal, offsets = normals[untried[0]], centers[untried] - centers[untried[0]]
-        on_it = np.abs(normals[untried] @ normal) > SAME_HEADING
-        on_it &= np.abs(offsets @ normal) < WALL_THICKNESS * sizes[untried, 0]
-        if area[untried[on_it]].sum() >= LEAST_WALL * area.sum():
-            planes[untried[on_it]] = planes.max() + 1
-        untried = untried[~on_it]
+    walls, count = np.flatnonzero(is_wall)[np.argsort(-spreads[is_wall, 2], kind="stable")], 0
+    for zone, zone_area in enumerate(np.bincount(homes, area)):
+        untried = walls[homes[walls] == zone]
+        while len(untried):
+            normal, offsets = normals[untried[0]], centers[untried] - centers[untried[0]]
+            on_it = np.abs(normals[untried] @ normal) > SAME_HEADING
+            on_it &= np.abs(offsets @ normal) < WALL_THICKNESS * sizes[untried, 0]
+            if area[untried[on_it]].sum() >= LEAST_WALL * zone_area:
+                planes[untried[on_it]], count = count, count + 1
+            untried = untried[~on_it]
     # Ledges and reveals belong to the wall that they touch.
     first, second = np.concatenate([edges, edges[:, ::-1]]).T
     while (grown := is_wall[first] & (planes[first] < 0) & (planes[second] >= 0)).any():

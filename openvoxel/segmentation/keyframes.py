@@ -5,22 +5,23 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array, diags_array
 
 from openvoxel.capture.frames import Frame, evenly_spaced
 from openvoxel.capture.sharpness import edge_strength
 from openvoxel.geometry.view_cover import greedy_cover
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.keyframes import keyframes as novel_poses
 from openvoxel.segmentation.masking import masked_hits
 from openvoxel.voxels.octree import ancestors
 
 logger = logging.getLogger(__name__)
 
-SURVEYED_FRAMES = 2000
+SURVEYED_FRAMES = 2000  # evenly spaced, and any other that looks from somewhere new
+RANGING_FRAMES = 32
 SURVEY_SIZE = 128
 DETAIL_SIZE = 512
 
@@ -30,7 +31,10 @@ class KeyframeOptions:
     patch_levels: int = 3  # a patch is the voxels that share an ancestor this many levels up
     repeat_value: float = 0.6  # what a further view of a patch is worth, against the view before it
     min_gain: float = 0.04  # the share of an average frame's coverage that the next keyframe must add
-    min_frames: int = 40  # consensus needs many votes, also where a few frames show everything
+    # Around each frame, that is within two steps of overlap. Consensus needs many votes, also where a few
+    # frames show everything.
+    min_frames: int = 40
+    min_overlap: float = 0.05  # two frames overlap if each has this share of its pixels on patches of both
 
 
 def choose_keyframes(
@@ -52,7 +56,7 @@ def choose_keyframes(
             pixel counts that much towards a frame's gain, while ``min_gain`` stays a share of an average
             frame's whole coverage.
     """
-    frames = [frames[index] for index in evenly_spaced(len(frames), max(SURVEYED_FRAMES, limit or 0))]
+    frames = _candidates(frames, rasterizer, max(SURVEYED_FRAMES, limit or 0))
     pixels, detail, wanted_pixels = _survey(frames, rasterizer, options, progress, wanted)
     if not pixels.nnz:
         return []
@@ -67,10 +71,13 @@ def choose_keyframes(
 
     enough = options.min_gain * np.sqrt(pixels.data * weights).sum() / len(frames)
     chosen: list[Frame] = []
-    for index, gain in islice(greedy_cover(quality, options.repeat_value), limit or None):
-        if gain <= enough * (len(chosen) >= options.min_frames):
+    overlaps, around = _overlaps(pixels.tocsr(), options.min_overlap), np.zeros(len(frames), int)
+    for index, gain in greedy_cover(quality, options.repeat_value):
+        if len(chosen) == limit or gain <= 0:
             break
-        chosen.append(frames[index])
+        if gain > enough or around[index] < options.min_frames:
+            chosen.append(frames[index])
+            around[(overlaps[[index]] @ overlaps).indices] += 1
     logger.info(
         "Chose %d keyframes of %d frames, to cover %d patches.",
         len(chosen),
@@ -78,6 +85,24 @@ def choose_keyframes(
         len(np.unique(patch)),
     )
     return chosen
+
+
+def _candidates(frames: Sequence[Frame], rasterizer: Rasterizer, count: int) -> list[Frame]:
+    """So many evenly spaced frames, and those whose pose is new: a long capture has rooms that few show."""
+    chosen = {frames[row] for row in evenly_spaced(len(frames), count)}
+    if len(frames) > count:
+        cameras = [frames[row].camera.limited_to(32) for row in evenly_spaced(len(frames), RANGING_FRAMES)]
+        depths = np.concatenate(
+            [hits.depth[hits.solid].cpu().numpy() for hits in map(rasterizer.trace, cameras)]
+        )
+        chosen.update(novel_poses(frames, None, float(np.median(depths))) if len(depths) else ())
+    return [frame for frame in frames if frame in chosen]
+
+
+def _overlaps(pixels: csr_array, least: float) -> csr_array:
+    """[V, V] whether two frames overlap. A glimpse of another room from afar does not count."""
+    shares = diags_array(1 / pixels.sum(axis=1).clip(min=1)) @ pixels @ (pixels > 0).T
+    return shares.minimum(shares.T) >= least
 
 
 def _survey(

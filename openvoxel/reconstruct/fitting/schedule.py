@@ -14,6 +14,9 @@ from openvoxel.settings import FitSettings
 
 STEPS_A_VIEW = 30
 MANY_THREADS = 8
+# More photos are fitted of a long walk, which then gets more voxels too. They and their gradients are all in
+# memory at once, so they grow by at most this factor, and to at most this many.
+USUAL_VIEWS, MAX_GROWTH, MOST_VOXELS = 300, 4, 8_000_000
 # Radians across an ordinary photo. A fisheye or a panorama gets more pixels, up to a factor.
 USUAL_FIELD = 1.5
 MAX_WIDENING = 2.0
@@ -30,12 +33,13 @@ class Budget:
     @classmethod
     def choose(cls, settings: FitSettings, cameras: Sequence[Camera], device: torch.device) -> Budget:
         if device.type == "cuda":
-            size, effort, max_voxels = 1024, 3.0, 8_000_000
+            size, effort, max_voxels = 1024, 3.0, MOST_VOXELS
         elif torch.get_num_threads() >= MANY_THREADS:
             size, effort, max_voxels = 768, 1.5, 2_500_000
         else:
             size, effort, max_voxels = 512, 1.0, 1_200_000
         steps = round(effort * max(2000, STEPS_A_VIEW * len(cameras)))
+        max_voxels = min(MOST_VOXELS, round(max_voxels * min(MAX_GROWTH, max(1, len(cameras) / USUAL_VIEWS))))
         fields = [max(c.width, c.height) / c.fx if c.lens and c.lens.is_wide else 0 for c in cameras]
         size = round(size * float(np.clip(np.median(fields) / USUAL_FIELD, 1, MAX_WIDENING)))
         return cls(settings.size or size, settings.steps or steps, settings.max_voxels or max_voxels)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from openvoxel.capture.frames import Frame, evenly_spaced, photo_place
+from openvoxel.capture.overlap import THUMBNAIL_SIZE, overlapping_runs
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.errors import CaptureError
 from openvoxel.progress import Progress
@@ -18,7 +19,7 @@ from openvoxel.raster.backend import Shaded
 from openvoxel.raster.rasterizer import backend_for
 from openvoxel.reconstruct.fitting.densification import densify
 from openvoxel.reconstruct.fitting.losses import Wanted, loss
-from openvoxel.reconstruct.fitting.schedule import ROUNDS, Budget, Round
+from openvoxel.reconstruct.fitting.schedule import ROUNDS, USUAL_VIEWS, Budget, Round
 from openvoxel.reconstruct.fitting.seeding import seed, space_for
 from openvoxel.reconstruct.fitting.targets import Targets
 from openvoxel.settings import FitSettings
@@ -93,11 +94,7 @@ def fit(
             f"{folder} has {len(frames)} photos to build from.",
             f"Take {OPTIONS.min_views} or more, or add depth.",
         )
-    if len(frames) > settings.max_views:
-        progress.note(
-            f"Fitting {settings.max_views} evenly spaced photos of {len(frames)}; see fit.max_views."
-        )
-        frames = [frames[index] for index in evenly_spaced(len(frames), settings.max_views)]
+    frames = _fitted_frames(frames, settings.max_views, progress)
     budget = Budget.choose(settings, [frame.camera for frame in frames], device)
     log.info("Fitting at %d pixels for %d steps.", budget.size, budget.steps)
     targets = Targets(frames, budget.size, progress, checkpoints)
@@ -128,6 +125,19 @@ def fit(
         checkpoints.save("fit", state.arrays())
     progress.update(TASK, total, total)
     return state.model
+
+
+def _fitted_frames(frames: Sequence[Frame], limit: int | None, progress: Progress) -> list[Frame]:
+    def thumbnail(row: int) -> np.ndarray:
+        return frames[row].limited_to(THUMBNAIL_SIZE).photo()
+
+    if limit:
+        rows = evenly_spaced(len(frames), limit)
+    else:
+        rows = [run[len(run) // 2] for run in overlapping_runs(len(frames), thumbnail, USUAL_VIEWS, progress)]
+    if len(rows) < len(frames):
+        progress.note(f"Fitting {len(rows)} well spread photos of {len(frames)}; see fit.max_views.")
+    return [frames[row] for row in rows]
 
 
 def _descend(state: _State, targets: Targets, plan: Round, steps: int) -> Iterator[Tensor]:
