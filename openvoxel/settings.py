@@ -127,17 +127,17 @@ class BuildSettings(_Section):
         description="align depth whose scale differs by frame; refuse what contradicts the other frames",
     )
     max_views: int | None = Field(
-        None, ge=1, description="most frames that are fused; null takes 300, and more where the scan is large"
+        None, ge=1, description="most frames that are fused; null is 300 a room, and any other new view"
     )
     refine_poses: bool = Field(True, description="take the drift out of the poses before depth is fused")
     fill_holes: bool = Field(True, description="span small holes that no depth map measured")
     voxel_size: float | None = Field(None, gt=0, description="in world units; null chooses it from the data")
     pixels_per_voxel: float = Field(2.5, gt=0, description="the chosen size, in pixels at the median depth")
-    max_voxels: int = Field(
-        6_000_000,
+    max_voxels: int | None = Field(
+        None,
         ge=10_000,
         le=MAX_VOXELS,
-        description="the most voxels from depth or a mesh; the chosen size grows to keep to it",
+        description="most voxels from depth or a mesh, which sets their size; null is 6 million a room",
     )
 
 
@@ -261,6 +261,7 @@ class QuerySettings(_Section):
     refine: bool = Field(True, description="chat: first put the query into the captions' form")
     show_view: bool = Field(False, description="show the chat model a rendering of the query's view")
     min_confidence: float = Field(0.25, gt=0, le=1, description="embeddings: least confidence of a match")
+    int8: bool = Field(False, description="embed phrases in 8 bits: quicker to ask, slower to load")
     always_answer: bool = Field(False, description="return the nearest object even when nothing matches")
     mask: Literal["visible", "isolated"] = Field(
         "visible", description="the pixels that show the object, or the object rendered with nothing in front"
