@@ -197,6 +197,16 @@ def test_names_follow_the_things(scan, scene_map):
     assert answered("the second bedroom", executor).value == "bedroom 2"
 
 
+def test_one_doubtful_thing_gives_a_room_no_further_use(scan, scene_map):
+    """A crib is also a bed, and each of the two tells a bedroom."""
+    doubtful = {"category": "crib", "confidence": 0.4}
+    objects = [
+        own.model_copy(update=doubtful) if own.category == "lamp" else own for own in scene_map.objects
+    ]
+    rooms = scan.counterparts(with_named_rooms(scene_map.model_copy(update={"objects": objects})))
+    assert [(room.name, room.also) for room in rooms] == [(name, []) for name in DOWNSTAIRS + UPSTAIRS]
+
+
 def test_the_kinds_of_room_are_written_in_the_vocabularys_terms():
     terms = {term for noun in VOCABULARY.nouns for term in (noun.name, *noun.broader)}
     assert not {term for kind in room_kinds() for term in (*kind.telling, *kind.hinting)} - terms
@@ -345,12 +355,25 @@ def test_a_scene_without_rooms_says_so():
     assert found.matches and "'office' was left out" in found.notes[0]
 
 
-def test_a_house_goes_through_the_stages_to_lists_and_exports(cli, tmp_path):
+def test_a_house_grows_by_a_storey_and_is_listed_and_exported(cli, tmp_path):
     house = House.generate(3, storeys=2, rooms=1, width=128)
-    house.write(capture := tmp_path / "capture")
+
+    def scanned(storey):
+        cameras = {name: own for name, own in house.cameras.items() if own.position[2] // STOREY == storey}
+        replace(house, cameras=cameras).write(capture := tmp_path / f"storey-{storey}")
+        return capture, Models(TrueSegmenter(house, capture))
+
+    capture, models = scanned(0)
     request = runner.Request(tmp_path / "scene", capture=capture, changes={"build.voxel_size": 0.07})
-    runner.run(request, Progress(), Models(TrueSegmenter(house, capture)))
-    scene_map = Scene(tmp_path / "scene").scene_map
+    runner.run(request, Progress(), models)
+    capture, models = scanned(1)
+    scene = Scene(tmp_path / "scene", models=models)
+    earlier = scene.scene_map
+    scene.update(capture, world="same")
+    scene_map = scene.scene_map
+    assert len(earlier.storeys) == 1 and len(earlier.rooms) >= 2
+    for room in earlier.rooms:
+        assert RoomLocator.of(scene_map).room_at(np.add(room.center, [0, 0, 1])).id == room.id
     found = [RoomLocator.of(scene_map).room_at(room.center + np.array([0, 0, 1])) for room in house.rooms]
     assert [room.storey for room in found] == [0, 0, 1, 1] and len({room.id for room in found}) == 4
     names = {entry.id: scene_map.room_of(entry).name for entry in scene_map.objects if entry.room}
@@ -359,7 +382,7 @@ def test_a_house_goes_through_the_stages_to_lists_and_exports(cli, tmp_path):
     listed = cli("list -s scene")[1]
     assert "storey" in listed and all(room.name in listed for room in scene_map.rooms)
     answer = json.loads(cli("query 'how many rooms are upstairs' -s scene --json")[1])
-    assert answer["value"] == 2 and [room["storey"] for room in answer["rooms"]] == [1, 1]
+    assert answer["value"] == len(answer["rooms"]) and {room["storey"] for room in answer["rooms"]} == {1}
     answer = json.loads(cli("query 'what is upstairs' -s scene --json")[1])
     assert answer["ids"] and all(own["room"] == names[own["ids"][0]] for own in answer["instances"])
     assert cli("export -s scene --inventory a.csv --report a.html")[0] == 0

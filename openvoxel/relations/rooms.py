@@ -24,7 +24,6 @@ from openvoxel.scenemap.entries import UNKNOWN_ROOM, Room
 from openvoxel.scenemap.hierarchy import rows_by_id
 from openvoxel.scenemap.rooms import RoomLocator
 from openvoxel.voxels.model import VoxelModel
-from openvoxel.voxels.octree import CORNER_OFFSETS
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +67,7 @@ class Samples:
     """An even sample of a scene's surface, in metres, with z up."""
 
     points: np.ndarray  # [P, 3]
-    normals: np.ndarray  # [P, 3] unit vectors into free space
+    normals: np.ndarray  # [P, 3] unit vectors into free space, or zero inside a solid
     on_wall: np.ndarray  # [P] whether a point is known to lie on a wall
     spacing: float
 
@@ -82,12 +81,12 @@ class Samples:
         rows = np.flatnonzero(
             np.random.default_rng(0).random(len(sizes), np.float32) < (sizes / spacing) ** 2
         )
-        # Density rises into a surface.
-        normals = (model.density[model.corner_rows[rows]].cpu() @ (0.5 - CORNER_OFFSETS)).numpy()
-        normals = normals @ frame[:3, :3].T
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(min=1e-30)
+        normals = model.normals(rows) @ frame[:3, :3].T / scale
         spacing = max(spacing, float(np.median(sizes[rows]))) if len(rows) else spacing
         return cls(points[rows] @ frame[:3, :3].T + frame[:3, 3], normals, on_wall[rows], spacing)
+
+    def are_upright(self, options: RoomOptions) -> np.ndarray:
+        return (np.abs(self.normals[:, 2]) < options.upright) & self.normals.any(axis=1)
 
     def __getitem__(self, chosen: np.ndarray) -> Samples:
         return replace(self, **{own.name: getattr(self, own.name)[chosen] for own in fields(self)[:3]})
@@ -139,12 +138,9 @@ def find_rooms(
         scale = options.camera_height / float(np.median(heights[heights < 2 * np.quantile(heights, 0.15)]))
     samples = Samples.of(model, centers, on_wall, floor_from_world * scale, options.spacing)
     # The frames of an update need not show the earlier rooms.
-    entered = RoomLocator(earlier, floor_from_world).in_floor_frame(
-        np.reshape([own.center for own in earlier], (-1, 3))
-    )
-    regions = segment(
-        samples, np.r_[cameras * scale, entered * scale + [0, 0, options.camera_height]], options
-    )
+    middles = np.reshape([(*own.center, 1) for own in earlier], (-1, 4)) @ floor_from_world[:3].T
+    visits = np.r_[cameras * scale, middles * scale + [0, 0, options.camera_height]]
+    regions = segment(samples, visits, options)
     levels = np.unique([region.level for region in regions])
     storeys = np.cumsum(np.diff(levels, prepend=levels[:1]) > options.furniture)
     logger.info("Found %d rooms on %d storeys.", len(regions), len({*storeys}))
@@ -220,7 +216,7 @@ def _floor_height(level: np.ndarray, options: RoomOptions) -> float:
 def _storey_levels(piece: Samples, cameras: np.ndarray, options: RoomOptions) -> list[float]:
     """The floors' heights, lowest first. A top, a landing or a ramp is within a headroom of some floor."""
     level, levels = piece.points[piece.normals[:, 2] > options.level], list[float]()
-    upright = piece.points[np.abs(piece.normals[:, 2]) < options.upright]
+    upright = piece.points[piece.are_upright(options)]
     while len(level):
         height = _floor_height(level, options)
         rise, over = level[:, 2] - height, upright[:, 2] - height
@@ -239,7 +235,7 @@ class _Plan:
 
     def __init__(self, samples: Samples, level: float, options: RoomOptions) -> None:
         self._level, self._options = level, options
-        rise, is_upright = samples.points[:, 2] - level, np.abs(samples.normals[:, 2]) < options.upright
+        rise, is_upright = samples.points[:, 2] - level, samples.are_upright(options)
         # Times four, since a quarter turn is as good.
         turn = np.angle(((samples.normals[is_upright, :2] @ [1, 1j]) ** 4).sum()) / 4
         self._axes = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])

@@ -145,14 +145,17 @@ def with_named_rooms(scene_map: SceneMap) -> SceneMap:
 
 def _classified(room: Room, things: Iterable[SceneObject], width: float) -> Room:
     """The room with its category. Each term counts once, so that a row of chairs does not outvote a bed."""
-    seen: dict[str, float] = defaultdict(float)
-    for thing in things:
-        for term in _terms(thing.category):
-            seen[term] = max(seen[term], thing.confidence)
+    known = sorted((thing.confidence, _terms(thing.category)) for thing in things)
+
+    def seen(listed: Sequence[str]) -> dict[str, float]:
+        """The greatest confidence in each of these terms. A thing gives only its nearest one."""
+        return {term: sure for sure, terms in known for term in [own for own in terms if own in listed][:1]}
+
     shared = Counter(term for kind in room_kinds() for term in kind.hinting)
-    told = {kind.name: OPTIONS.tells * sum(seen[term] for term in kind.telling) for kind in room_kinds()}
+    told = {kind.name: OPTIONS.tells * sum(seen(kind.telling).values()) for kind in room_kinds()}
     evidence = {
-        kind.name: told[kind.name] + OPTIONS.hints * sum(seen[term] / shared[term] for term in kind.hinting)
+        kind.name: told[kind.name]
+        + OPTIONS.hints * sum(sure / shared[term] for term, sure in seen(kind.hinting).items())
         for kind in room_kinds()
     }
     evidence[HALLWAY] += OPTIONS.narrow * (room.area >= OPTIONS.narrow_from * width**2)
@@ -176,11 +179,11 @@ def _with_distinct_names(rooms: Sequence[Room]) -> list[Room]:
     return named
 
 
-def _terms(category: str) -> set[str]:
+def _terms(category: str) -> tuple[str, ...]:
     """The vocabulary's terms for a category, or for its last words where a user or a chat model chose it."""
     words = category.lower().split()
     nouns = (_vocabulary().find(" ".join(words[start:])) for start in range(len(words)))
-    return next(({noun.name, *noun.broader} for noun in nouns if noun), set())
+    return next(((noun.name, *noun.broader) for noun in nouns if noun), ())
 
 
 @cache
