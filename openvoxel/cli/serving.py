@@ -44,7 +44,8 @@ def serve(
     if mcp and (host, port, allow_host or []) != (HOST, PORT, []):
         raise SetupError("--mcp uses standard input and output, and no address.", "Leave the address out.")
     access = None if mcp else Access(host, os.environ.get(TOKEN_VARIABLE) or None, tuple(allow_host or ()))
-    values = changed_settings(changes, None)
+    # The 8-bit text tower loads more slowly and answers more quickly, which suits a server.
+    values = {"query.int8": True} | changed_settings(changes, None)
     from openvoxel.scene import Scene
 
     open_scene = partial(Scene, scene, device=device, changes=values, chat_url=chat_url)
