@@ -15,16 +15,18 @@ import psutil
 import pytest
 import scannet
 import torch
+from distributed import LocalCluster
 from doubles import Models, TrueSegmenter
 from meshes import CRATE, QUICK, yard
 from miniatures import save_labels
+from servers import colour_chat
 from textured import Notes
 
 from openvoxel.batch import cluster, dispatch
 from openvoxel.batch.cluster import connected, worker_environments
 from openvoxel.batch.dispatch import Failure, dispatch_jobs
 from openvoxel.batch.scenes import make_scene, scene_names
-from openvoxel.batch.workers import DaskWorkers
+from openvoxel.batch.workers import DaskWorkers, workers_at
 from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.errors import DeviceError, SetupError
 from openvoxel.messages import PYTHON
@@ -162,6 +164,28 @@ def test_a_job_that_fails_ends_the_run_and_what_the_others_saved_is_kept(client,
     with pytest.raises(SetupError, match=f"{reason}.* Finished work is kept"):
         ended.extend(name for name, _ in DaskWorkers(client, "cpu", Notes(), PYTHON).run(dict, work, store))
     assert "a" in ended and "b" not in ended and store.saved.keys() == set(ended)
+
+
+def test_workers_ask_a_chat_model_for_captions(cli, client, scheduler, own_scene, serve):
+    chat = serve(colour_chat)
+    options = f"--set caption.method=chat --set caption.frames=1 --chat-url {chat.url}"
+    status, _, err = cli(f"caption -s scene {options} --scheduler {scheduler}")
+    entries = json.loads((own_scene / "scene_map.json").read_text())["objects"]
+    assert status == 0 and {own["category"] for own in entries if own["kind"] == "thing"} == {"lump"}, err
+
+
+def test_a_scheduler_that_goes_away_ends_the_run_and_what_was_saved_is_kept(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    network = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    work, store = [(name, partial(jobs.save, name, None)) for name in "abc"], MemoryCheckpoints()
+    with (
+        LocalCluster(processes=False, n_workers=1, memory_limit=0, **network) as own,
+        pytest.raises(SetupError, match="connection to the scheduler was lost"),
+        workers_at(own.scheduler_address, "cpu", Notes()) as workers,
+    ):
+        for _ in workers.run(dict, work, store):
+            own.close()
+    assert [*store.saved] == ["a"]
 
 
 def test_a_worker_too_fetches_no_model_that_only_a_scene_names(client, tmp_path):

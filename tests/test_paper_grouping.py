@@ -11,14 +11,26 @@ from openvoxel.errors import CaptureError
 from openvoxel.grouping.centroid_field import CentroidField
 from openvoxel.grouping.paper import PaperGrouper, associate, merges_by_reprompting, prompt_on_grid
 from openvoxel.grouping.stage import group
+from openvoxel.models.workers import THIS_PROCESS, Workers
 from openvoxel.progress import Progress
 from openvoxel.settings import GroupSettings, load_profile
 
 
-def run(fused, views, segmenter, **changes):
+def run(fused, views, segmenter, workers=THIS_PROCESS, **changes):
     settings = load_profile("paper").group.model_copy(update=changes)
-    grouper = PaperGrouper(lambda: segmenter, MemoryCheckpoints(), MemoryCheckpoints(), settings, Progress())
+    stores = MemoryCheckpoints(), MemoryCheckpoints()
+    grouper = PaperGrouper(lambda: segmenter, *stores, settings, Progress(), workers)
     return group(grouper, fused, views, Progress())[0]
+
+
+def test_other_workers_prompt_on_the_grid(tabletop, capture, views, fused):
+    class Elsewhere(Workers):
+        def run(self, make_model, jobs, store):
+            return super().run(lambda: TrueSegmenter(tabletop, capture), jobs, store)
+
+    small = {"merge": "none", "working_size": 60, "grid_side": 8}
+    alone = run(fused, views[:2], TrueSegmenter(tabletop, capture), **small)
+    assert np.array_equal(run(fused, views[:2], None, Elsewhere(), **small).voxel_ids, alone.voxel_ids)
 
 
 def test_the_papers_method_tells_compact_things_apart(tabletop, capture, views, fused):

@@ -35,7 +35,7 @@ def sharp_photos(
     blurred = scores < BLURRED_SHARE * median_filter(scores, PHOTOS_AROUND, mode="mirror")
     note_left_out(progress, [photos[int(index)].name for index in np.flatnonzero(blurred)], "blurred photos")
     usable = np.flatnonzero(~blurred)
-    chosen = _thinned([photos[index] for index in usable], scores[usable], limit, progress)
+    chosen = _thinned([photos[index] for index in usable.tolist()], scores[usable], limit, progress)
     if len(chosen) < len(usable):
         progress.note(
             f"Using {len(chosen)} sharp, well spread photos of {len(usable)}; see capture.max_photos."

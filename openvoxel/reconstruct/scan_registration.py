@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 from scipy.ndimage import minimum_filter
 from scipy.spatial.transform import RigidTransform
 
@@ -245,7 +246,7 @@ def _voxel_cloud(model: VoxelModel, spacing: float) -> Cloud | None:
     """The opaque voxels as a cloud, or None if there are none."""
     sizes = model.world_sizes()
     wanted = np.random.default_rng(0).random(len(model)) < OPTIONS.voxels_a_point * (sizes / spacing) ** 2
-    sample = model.select(model.paths.new_tensor(wanted, dtype=bool))
+    sample = model.select(torch.from_numpy(wanted).to(model.paths.device))
     if not (opaque := (sample.opacities() > 0.5).cpu().numpy()).any():
         return None
     colours = sample.colours()[opaque] / 255 if _has_colour(model) else None
