@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from doubles import Models
+from doubles import ColourAndFacingEmbedder, ColourEmbedder, Models
 from meshes import QUICK, yard
 from plyfile import PlyData
 
+from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.export.labelled_ply import write_labelled_ply
 from openvoxel.scene import Scene
-from openvoxel.semantics.classes import with_competing_classes
+from openvoxel.semantics.classes import KeptTexts, with_competing_classes
 from openvoxel.semantics.labels import Labels
 
 CLASSES = "grey floor,brown table,blue thing"
@@ -36,6 +37,48 @@ def test_with_colour_each_object_takes_its_class(cli, own_scene):
     assert [f"#{colours[vertices['label'] == n][0].tobytes().hex()}" for n in range(3)] == [
         e["colour"] for e in legend
     ]
+
+
+def test_a_repeated_label_runs_no_model_unless_the_objects_have_changed(own_scene, monkeypatch):
+    def label():
+        return Scene(own_scene, models=Models(), changes={"label.views": 4}).label(CLASSES)
+
+    first = label()
+    monkeypatch.delattr(ColourAndFacingEmbedder, "embed_texts")
+    monkeypatch.setattr(ColourAndFacingEmbedder, "embed_regions", None)
+    with monkeypatch.context() as patch:
+        patch.delattr(ColourEmbedder, "embed_texts")
+        again = label()
+    assert np.array_equal(again.labels, first.labels) and np.array_equal(again.uncertainty, first.uncertainty)
+    Scene(own_scene, models=Models()).merge([3, 4])
+    with pytest.raises(TypeError, match="not callable"):
+        label()
+
+
+def test_kept_texts_are_those_of_their_model_and_stay_few(monkeypatch):
+    monkeypatch.setattr("openvoxel.semantics.classes.MOST_TEXTS", 1)
+    store, asked = MemoryCheckpoints(), []
+
+    class Counting(ColourEmbedder):
+        def embed_texts(self, texts):
+            asked.extend(texts)
+            return super().embed_texts(texts)
+
+    for model, texts in [("a", "red blue red"), ("a", "blue"), ("b", "blue"), ("a", "grey"), ("a", "red")]:
+        vectors = KeptTexts(Counting(), model, store).embed_texts(texts.split())
+        assert np.array_equal(vectors, ColourEmbedder().embed_texts(texts.split()))
+    assert asked == ["red", "blue", "blue", "grey", "red"]
+
+
+@pytest.mark.parametrize("backbone", ["groups", "renderings"])
+def test_goals_that_are_not_remembered_write_nothing_and_are_held(own_scene, backbone, monkeypatch):
+    quick = {"views": 2, "rotations": 1, "shifts": 1, "max_points": 5000, "min_goal_score": 0}
+    changes = {f"label.{name}": value for name, value in (quick | {"backbone": backbone}).items()}
+    scene, files = Scene(own_scene, models=Models(), changes=changes), set(own_scene.rglob("*"))
+    first = scene.goals("brown level", remember=False)
+    monkeypatch.setattr(ColourAndFacingEmbedder, "embed_regions", None)
+    assert scene.goals("brown level", remember=False).goals == first.goals != []
+    assert set(own_scene.rglob("*")) == files
 
 
 def test_from_a_mesh_alone_onto_that_mesh(cli):

@@ -194,7 +194,6 @@ def test_the_command_for_a_query_and_for_an_id(cli, scene, id_of, tabletop):
     assert [*message["pose"]["position"].values()] == pytest.approx([pose["x"], pose["y"], 0], abs=0.02)
     assert 2 * np.arctan2(turn["z"], turn["w"]) == pytest.approx(pose["yaw"])
 
-    assert cli("goal --query 'the globe' -s scene --trust-path --start 0,-1,0")[0] == 0
     # A program that sends on what it reads must get nothing.
     assert cli("goal --query 'the globe' -s scene --ros --reach 0.01")[:2] == (1, "")
     status, out, _ = cli("goal --query 'the zeppelin' -s scene --json --out maps")
@@ -223,13 +222,22 @@ def test_bad_arguments_are_named(cli, with_a_part, arguments, named):
     assert (status, out) == (2, "") and named in err
 
 
+def test_unseen_floor_is_trusted_only_where_it_is_needed(cli, scene, id_of):
+    ball = id_of["basketball"]
+    assert not scene.goal(id_=ball, trust_path=True).on_unseen_floor
+    wide = f"goal --id {ball} -s scene --json --robot-radius 0.55"
+    assert cli(wide)[0] == 1
+    status, out, _ = cli(f"{wide} --trust-path")
+    assert status == 0 and json.loads(out)["on_unseen_floor"]
+
+
 def test_the_floor_map_is_made_once_for_a_scale_and_written_only_if_asked(scene, id_of, monkeypatch):
     ball, first = id_of["basketball"], scene.goal(id_=id_of["basketball"], remember=False)
     assert not [*scene.path.glob("labels-*/*")]
-    doubled = scene.goal(id_=ball, metres_per_unit=1.2)
-    assert doubled.map_from_world[2][2] == pytest.approx(1.2 * first.map_from_world[2][2])
+    larger = scene.goal(id_=ball, metres_per_unit=1.2)
+    assert larger.map_from_world[2][2] == pytest.approx(1.2 * first.map_from_world[2][2])
     monkeypatch.delattr("openvoxel.pipeline.navigating.map_floor")
-    assert Scene(scene.path, models=Models()).goal(id_=ball, metres_per_unit=1.2).pose == doubled.pose
+    assert Scene(scene.path, models=Models()).goal(id_=ball, metres_per_unit=1.2).pose == larger.pose
 
 
 def test_a_scene_without_a_scale_asks_for_one(scene, id_of, monkeypatch):

@@ -15,7 +15,7 @@ from openvoxel.navigation.ros import PoseStamped
 from openvoxel.navigation.sight import Lookout
 
 FORMAT = "openvoxel-goals"
-Status = Literal["reachable", "out_of_reach", "out_of_sight", "no_match"]
+Status = Literal["reachable", "out_of_reach", "out_of_sight", "no_match"]  # the best first
 
 
 class ObjectGoal(BaseModel):
@@ -34,7 +34,7 @@ class ObjectGoal(BaseModel):
     pitch: float | None = Field(None, description="radians that the camera tilts up to the target")
     visible: float | None = Field(None, description="the share of the thing that is seen, 0 to 1")
     gap: float | None = Field(None, description="from the robot's body to the nearest point that is seen")
-    on_unseen_floor: bool = Field(False, description="only a trusted path says that the pose is on floor")
+    on_unseen_floor: bool = Field(False, description="the pose, or the way to it, needs the trusted path")
     pose_stamped: PoseStamped | None = None
     map_from_world: list[list[float]] | None = None
     robot: Robot

@@ -114,8 +114,7 @@ class Labeller:
         if "corrections" in arrays and not np.array_equal(arrays["corrections"], self._corrections_digest):
             labels = self._by_groups(classes, write=False)
         else:
-            centers = self.state.model.world_centers()
-            labels = Labels(classes, centers, arrays["labels"], arrays["uncertainty"])
+            labels = Labels(classes, self._centers, arrays["labels"], arrays["uncertainty"])
         return labels.only(self.state.kept)
 
     @property
@@ -126,6 +125,11 @@ class Labeller:
     def rasterizer(self) -> Rasterizer:
         """The rasterizer of all voxels: what the user removed may still stand in a robot's way."""
         return self.state.stored.rasterizer
+
+    @property
+    def _centers(self) -> np.ndarray:
+        """[N, 3] of all voxels. It is a copy, since the caller gets it."""
+        return self.state.stored.world_voxels[0].copy()
 
     @property
     def _corrections_digest(self) -> np.ndarray:
@@ -158,7 +162,7 @@ class Labeller:
         rasterizer, cameras, limit = self.rasterizer, self.state.cameras, self.settings.label.max_points
         if self.backbone == "groups":
             return Cloud.of(rasterizer, cameras, self.up, limit)
-        arrays = self.store.as_cache(writes=True).kept(
+        arrays = self.store.as_cache().kept(
             "cloud",
             fingerprint(REVISION, self.given_up, limit),
             lambda: Cloud.of(rasterizer, cameras, self.up, limit).arrays(),
@@ -212,13 +216,13 @@ class Labeller:
             "objects", inputs, lambda: vars(GroupFeatures.of(self.cloud, state.groups, embedder, own.views))
         )
         return GroupClasses(
-            state.model.world_centers(),
+            self._centers,
             state.groups,
             GroupFeatures(**features),
             UserLabels(state.scene_map.objects),
             embeddings,
             KeptTexts(embedder, names.image_embedder, cache),
-            self.models.text_embedder(names.text_embedder),
+            KeptTexts(self.models.text_embedder(names.text_embedder), names.text_embedder, cache),
         ).label(classes)
 
     def utto(self, store: Checkpoints) -> Utto:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from openvoxel.navigation.connectivity import with_trusted_path
 from openvoxel.navigation.floor_map import FloorMap, storey_at
 from openvoxel.navigation.goals import Goals, Pose, Robot, find_goals
 from openvoxel.navigation.mapping import map_floor
-from openvoxel.navigation.object_goals import ObjectGoal, find_object_goal
+from openvoxel.navigation.object_goals import ObjectGoal, Status, find_object_goal
 from openvoxel.navigation.ros import MAP_FRAME, PoseStamped
 from openvoxel.navigation.sight import Lookout
 from openvoxel.pipeline.labelling import Labeller
@@ -29,7 +30,7 @@ MAX_INSTANCES = 5  # of a query's answer, that are tried
 @dataclass(frozen=True)
 class Navigator:
     labeller: Labeller
-    remember: bool = True  # floor maps are written to the scene folder, and not only held
+    remember: bool = True  # what took long is written to the scene folder, and not only held
     trust_path: bool = False  # for a thing, floor that was not seen counts as free under the cameras
 
     def class_goals(self, name: str, robot: Robot, min_area: float, is_present: Callable[[], bool]) -> Goals:
@@ -37,7 +38,8 @@ class Navigator:
         floor_map = self.floor_map(robot)
         # Among a few classes, some object always wins. Against the whole vocabulary, none need.
         is_absent = self.labeller.backbone == "groups" and not is_present()
-        points = np.empty((0, 3)) if is_absent else self.labeller.points_of(name)
+        labeller = replace(self.labeller, store=self.labeller.store.as_cache(writes=self.remember))
+        points = np.empty((0, 3)) if is_absent else labeller.points_of(name)
         return find_goals(name, points, floor_map, robot, min_area)
 
     def object_goal(
@@ -59,7 +61,7 @@ class Navigator:
                 break
         if not goals:
             return ObjectGoal(status="no_match", sentence="Nothing in the scene matches.", robot=robot)
-        goal = min(goals, key=lambda goal: (goal.status != "reachable", goal.pose is None))
+        goal = min(goals, key=_rank)
         goal.pose_stamped = goal.pose and self._pose_stamped(goal.pose, goal.floor_map, frame_id)
         return goal
 
@@ -82,21 +84,23 @@ class Navigator:
         entry = state.entry(ids[0])
         storey = int(storey_at(entry.center, state.scene_map))
         cameras = np.reshape([camera.position for camera in state.cameras], (-1, 3))
-        measured, members = self.floor_map(robot, storey), state.groups.voxels_of(ids)
-        floor_map = with_trusted_path(measured, robot.radius, cameras) if self.trust_path else measured
+        starts = cameras if start is None else np.array([start], float)
+        floor_map, members = self.floor_map(robot, storey), state.groups.voxels_of(ids)
         centers, sizes = (values[members] for values in state.stored.world_voxels)
         shape = Shape.of_voxels(floor_map.from_world(centers), sizes * self.labeller.scale)
-        lookout = Lookout(self.labeller.rasterizer, floor_map, robot, members, shape)
-        if start is None:
-            goal = find_object_goal(lookout, cameras, "where the camera went")
-        else:
-            goal = find_object_goal(lookout, np.array([start], float), "at the start")
-        if self.trust_path and goal.pose:
-            under = measured.covered_by(np.array([[goal.pose.x, goal.pose.y]]))
-            goal.on_unseen_floor = not measured.room_for(robot.radius)[under].all()
-            goal.sentence += " The floor at the pose was not seen: it is under the camera's path." * (
-                goal.on_unseen_floor
+
+        def goal_on(own: FloorMap) -> ObjectGoal:
+            lookout = Lookout(self.labeller.rasterizer, own, robot, members, shape)
+            return find_object_goal(
+                lookout, starts, "where the camera went" if start is None else "at the start"
             )
+
+        goal = goal_on(floor_map)
+        if self.trust_path and goal.status != "reachable":
+            trusting = goal_on(with_trusted_path(floor_map, robot.radius, cameras))
+            if _rank(trusting) < _rank(goal):
+                goal, trusting.on_unseen_floor = trusting, True
+                goal.sentence += " The pose, or the way to it, is on floor that was not seen."
         goal.ids, goal.name, goal.storey = list(ids), entry.category, storey
         return goal
 
@@ -117,3 +121,7 @@ class Navigator:
             return None
         rooms = [room for room in self.labeller.state.scene_map.rooms if room.storey == storey]
         return max(rooms, key=lambda room: room.area).center
+
+
+def _rank(goal: ObjectGoal) -> int:
+    return get_args(Status).index(goal.status)

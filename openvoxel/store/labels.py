@@ -13,11 +13,26 @@ import numpy as np
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.errors import SceneError
 from openvoxel.progress import Progress
-from openvoxel.store.checkpoints import ReadOnlyCheckpoints, pack_checked, unpack_checked
+from openvoxel.store.checkpoints import FolderCheckpoints, pack_checked, unpack_checked
 from openvoxel.store.folder import SceneWriter, fingerprint
 from openvoxel.store.snapshot import Snapshot
 
 INPUTS = "inputs"
+
+
+@dataclass(frozen=True)
+class _HeldCheckpoints:
+    """Reads a folder without writing to it. What is saved lasts as long as the snapshot."""
+
+    folder: Path
+    snapshot: Snapshot
+
+    def load(self, name: str) -> dict[str, np.ndarray] | None:
+        held = self.snapshot.newest(self.folder / f"{name}.unsaved")
+        return unpack_checked(held) if held else FolderCheckpoints(self.folder).load(name)
+
+    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
+        self.snapshot.keep_unsaved(self.folder / f"{name}.unsaved", pack_checked(arrays))
 
 
 @dataclass(frozen=True)
@@ -43,9 +58,9 @@ class LabelStore:
             self.progress.note(f"The scene does not keep these labels: {error.cause}")
         self.snapshot.keep_unsaved(file, pack_checked(arrays))
 
-    def as_cache(self, *, writes: bool) -> LabelStore:
+    def as_cache(self, *, writes: bool = True) -> LabelStore:
         """The same store for what can be made again, so that nobody need hear of a failure to write."""
-        return LabelStore(self.snapshot, Progress(), writes)
+        return LabelStore(self.snapshot, Progress(), self.writes and writes)
 
     def kept(
         self, name: str, inputs: str, make: Callable[[], dict[str, np.ndarray]]
@@ -58,10 +73,12 @@ class LabelStore:
 
     @contextmanager
     def features(self, inputs: str) -> Iterator[Checkpoints]:
-        store: Checkpoints = ReadOnlyCheckpoints(self.snapshot.path / f"features-{inputs}")
+        folder = self.snapshot.path / f"features-{inputs}"
+        store: Checkpoints = _HeldCheckpoints(folder, self.snapshot)
         with ExitStack() as stack:
             with suppress(SceneError):
-                store = stack.enter_context(self._writing()).only_store("features", inputs)
+                if self.writes:
+                    store = stack.enter_context(self._writing()).only_store("features", inputs)
             yield store
 
     @contextmanager
