@@ -64,12 +64,14 @@ def test_the_ceiling_and_the_near_wall_give_way_only_to_someone_outside(tmp_path
     assert met((0, 1, 1), (0, -1, 3))[2] == pytest.approx(STOREY - SLAB, abs=0.15)
 
 
-def test_photos_around_a_table_frame_the_table(scene, id_of):
+def test_a_subject_is_first_shown_whole_and_from_the_height_of_its_photos(scene):
     display = Display(scene, 1000)
-    ids = display.ids(display.trace(look_from(display.overview(4 / 3, 0)), 160), [])
-    on_the_table = (ids > 0) & (ids != id_of["floor"])
-    assert {*np.unique(ids)} >= {entry.id for entry in scene.objects if entry.kind == "thing"}
-    assert on_the_table.any(axis=0).mean() > 0.7
+    pose = display.overview(4 / 3, 0)
+    ids = display.ids(display.trace(look_from(pose), 160), [])
+    things = {entry.id for entry in scene.objects if entry.kind == "thing"}
+    assert things <= {*ids.ravel()} and things.isdisjoint([*ids[[0, -1]].ravel(), *ids[:, [0, -1]].ravel()])
+    slopes = [camera.rotation[2, 2] for camera in scene.state.cameras]
+    assert display.framing.camera(pose, 4, 3).rotation[2, 2] == pytest.approx(np.median(slopes), abs=0.02)
 
 
 @pytest.mark.parametrize("kind", ["splat", "mesh", "cloud"])

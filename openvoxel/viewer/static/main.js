@@ -55,7 +55,7 @@ addEventListener("keydown", ({ key, target }) => {
   else choose([]);
 });
 // A message has been read once the user goes on to something else.
-for (const part of document.querySelectorAll("#stage, nav"))
+for (const part of document.querySelectorAll("[role=tabpanel], nav"))
   part.addEventListener("pointerdown", () => say(""));
 watch(["tab"], showTab);
 watch(["contents"], showSummary);
