@@ -34,11 +34,6 @@ class FolderCheckpoints:
         write_atomically(self._folder / f"{name}.safetensors", pack_checked(arrays))
 
 
-class ReadOnlyCheckpoints(FolderCheckpoints):
-    def save(self, name: str, arrays: dict[str, np.ndarray]) -> None:
-        """What is missing is worked out each time."""
-
-
 def pack_checked(arrays: dict[str, np.ndarray]) -> bytes:
     return pack_arrays(arrays | {CHECKSUM: _checksum(arrays)})
 
