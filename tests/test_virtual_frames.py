@@ -16,6 +16,7 @@ from openvoxel.progress import Progress
 from openvoxel.raster.triangles import rasterize
 from openvoxel.reconstruct.virtual.cameras import CameraOptions, Survey
 from openvoxel.reconstruct.virtual.renderers import MeshRenderer, blobs, renderer_for
+from openvoxel.reconstruct.virtual.shading import ShadingOptions, shaded
 from openvoxel.scene import Scene
 from openvoxel.splats import splat_bytes
 
@@ -89,12 +90,61 @@ def test_a_texture_that_is_missing_or_elsewhere_is_named_and_so_is_a_lack_of_col
     assert not (tmp_path / "scene").exists()
 
 
-def test_a_room_is_seen_from_inside_and_upright_whatever_its_axes(tmp_path):
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+def test_a_slanted_plane_is_lit_evenly_by_its_normal_up_to_the_pictures_edge(scale):
+    camera = Camera.looking_at(np.array([0, 0, scale]), np.array([0.6 * scale, 0, 0]), UP, (160, 120), 150)
+    depth, options = (-scale / camera.rays()[..., 2]).astype(np.float32), ShadingOptions()
+    light = options.ambient + options.diffuse * UP @ camera.rotation @ trimesh.util.unitize(options.light)
+    lit = shaded(np.full((120, 160, 3), 0.5), depth, camera)
+    assert lit == pytest.approx((1 + options.black) / 2 * light, abs=1e-3)
+
+
+def test_shading_outlines_a_thing_of_its_walls_colour_and_leaves_the_backdrop():
+    camera = Camera.looking_at(np.zeros(3), np.array([1, 0, 0]), UP, (160, 120), 150)
+    grey, depth = np.full((120, 160, 3), 0.5), np.full((120, 160), 2, np.float32)
+    assert np.array_equal(shaded(grey, 0 * depth, camera), grey)
+    depth[50:90, 60:100], depth[:10] = 1.8, 0
+    lit = shaded(grey, depth, camera)[..., 0]
+    wall, beside, thing = lit[70, [10, 57, 63]]
+    assert beside < 0.7 * wall < wall < thing
+    assert (lit[:10] == 0.5).all() and lit[11, 10] == pytest.approx(wall, abs=1e-3)
+
+
+def test_a_mesh_is_lit_in_its_frames_unless_it_has_a_texture(tmp_path):
+    box = trimesh.creation.box()
+    box.visual.vertex_colors = np.uint8(128 + (box.vertices > 0))  # a single colour counts as none
+    box.export(tmp_path / "box.ply")
+    grey = Image.new("RGB", (4, 4), (128,) * 3)
+    box.visual = trimesh.visual.TextureVisuals(box.vertices[:, :2] + 0.5, image=grey)
+    box.visual.material.diffuse = np.uint8([255] * 4)
+    box.export(tmp_path / "box.obj")
+
+    def contrast(name):
+        scene = build(tmp_path / name, tmp_path / f"{name}.ovx", changes={"build.voxel_size": 0.1})
+        photo = scene.photo(scene.views[0])
+        return np.ptp(np.quantile(photo[photo < 200], [0.15, 0.85]))
+
+    assert contrast("box.ply") > 20 and contrast("box.obj") < 3
+
+
+def open_room():
     room = trimesh.creation.box(bounds=[(0, 0, 0), (5, 4, 2.5)]).subdivide().subdivide()
     room.update_faces(room.face_normals[:, 2] < 0.5)
     room.invert()
-    turn = trimesh.transformations.rotation_matrix(2, [1, 0.3, 0])
-    painted(room).apply_transform(turn).export(tmp_path / "room.ply")
+    return painted(room)
+
+
+def test_a_coarse_room_gets_wider_views_than_a_fine_one(tmp_path):
+    open_room().export(tmp_path / "room.ply")
+    samples = MeshRenderer(read_surface(tmp_path / "room.ply", colour=True)).samples
+    for detail, focal in zip((0.005, 0.05), QUICK.focals, strict=True):
+        [camera, *_] = Survey(replace(samples, detail=detail), CPU, QUICK).cover(UP, Progress()).cameras
+        assert camera.fx / camera.width == pytest.approx(focal)
+
+
+def test_a_room_is_seen_from_inside_and_upright_whatever_its_axes(tmp_path):
+    room, turn = open_room(), trimesh.transformations.rotation_matrix(2, [1, 0.3, 0])
+    room.apply_transform(turn).export(tmp_path / "room.ply")
     scene = build(tmp_path / "room.ply", tmp_path / "scene")
     cameras = [scene.camera(name) for name in scene.views]
     places = np.array([camera.position for camera in cameras]) @ turn[:3, :3]

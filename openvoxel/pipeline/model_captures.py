@@ -22,7 +22,8 @@ from openvoxel.reconstruct.photometric_check import check_photometric
 from openvoxel.reconstruct.stage import Reconstruction, build
 from openvoxel.reconstruct.virtual.cameras import CameraOptions, Survey
 from openvoxel.reconstruct.virtual.depth import with_rendered_depth
-from openvoxel.reconstruct.virtual.renderers import renderer_for
+from openvoxel.reconstruct.virtual.renderers import MeshRenderer, renderer_for
+from openvoxel.reconstruct.virtual.shading import shaded
 from openvoxel.relations.up import ups_without_cameras
 from openvoxel.settings import Settings
 from openvoxel.splats import Gaussians
@@ -31,7 +32,7 @@ from openvoxel.store.manifest import ImportedModel
 from openvoxel.store.source import Source, recorded_source
 
 # Raise it when a change to the code should make `run` render the frames again.
-FRAMES_REVISION = 1
+FRAMES_REVISION = 2
 # Up, by the formats' customs. Splats keep COLMAP's world, whose y points down.
 SPLAT_UP, Y_UP, Z_UP = (0, -1, 0), (0, 1, 0), (0, 0, 1)
 Y_UP_SUFFIXES = (".glb", ".obj")
@@ -89,6 +90,9 @@ class ModelCapture(Capture):
             raise CaptureError(f"{self.path} shows no surface.", "Export the whole model.")
         for camera in self.progress.track("Rendering frames", coverage.cameras):
             colour, depth = renderer.render(camera)
+            # Colours on vertices are too blurred to show where a thing ends. A texture or a splat does.
+            if isinstance(renderer, MeshRenderer) and not renderer.is_textured:
+                colour = shaded(colour, depth, camera)
             if coverage.is_inside:
                 # In a room, the backdrop shows only through holes, which the segmenter would take for things.
                 colour = inpainted(colour, depth > 0)

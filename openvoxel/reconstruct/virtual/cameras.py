@@ -27,7 +27,6 @@ NORMAL_NEIGHBOURS = 16
 
 @dataclass(frozen=True)
 class CameraOptions:
-    focal: float = 0.9  # in picture widths, as a phone's or a depth camera's
     widths: tuple[int, int] = (640, 1024)  # pixels: the least and the most. The model's detail decides
     # The voxels follow the depth maps, and need be no finer than the model.
     least_depth_width: int = 320  # pixels
@@ -38,7 +37,7 @@ class CameraOptions:
     rim: float = 0.005  # the share of the points that may lie beyond each side of the model's box
     # Inside a room. Lengths are in the room's height.
     places: int = 80  # on a grid over the floor
-    eyes: tuple[float, ...] = (0.55,)  # above the floor
+    eye: float = 0.55  # above the floor
     clearance: float = 0.12  # from any surface
     enclosure: float = 0.6  # the share of the headings in which a surface rises above a place inside
     min_walls: float = 0.2  # the share of the points that must lie on upright surfaces, for a room
@@ -46,19 +45,19 @@ class CameraOptions:
     level: float = 0.96  # the least cosine between a floor's normal and up
     upright: float = 0.3  # the most for a wall
     headings: int = 8
-    pitches: tuple[float, ...] = (-40, -12)  # degrees
-    reach: float = 0.8  # a surface that is farther is seen less well
+    pitches: tuple[float, ...] = (-30, -10)  # degrees
+    # A coarse model is a blur from close by, and has no small things. It gets wider and farther views.
+    details: tuple[float, float] = (0.004, 0.012)  # the finest detail of a fine model, and of a coarse one
+    focals: tuple[float, float] = (0.9, 0.7)  # for those two, in picture widths
+    reaches: tuple[float, float] = (0.8, 1.1)  # for those two: a surface that is farther is seen less well
     # Around an object.
+    focal: float = 0.9  # in picture widths, as a phone's or a depth camera's
     orbit: int = 20  # cameras on one ring
     elevations: tuple[float, ...] = (5, 25, 45)  # degrees
     # Things on a table or the ground were photographed from above, and are a blur from the side.
     elevations_over_ground: tuple[float, ...] = (25, 40, 55)
     min_ground: float = 0.1  # the share of the points that must lie on level surfaces, for that
-    framed: tuple[float, ...] = (
-        0.99,
-        0.75,
-        0.4,
-    )  # the shares of the points that fill the picture, a ring each
+    framed: tuple[float, ...] = (0.99, 0.75, 0.4)  # the shares of the points in the picture, a ring each
     min_view: float = 0.5  # of the value of the best camera at its distance
     overviews: int = 16  # cameras that show all of a model without ground, so that it is outlined whole
     # The cover.
@@ -102,7 +101,7 @@ class Survey:
             return np.zeros((0, 3))
         counts = np.maximum(1, np.rint(sides[:2] * np.sqrt(options.places / max(sides[:2].prod(), 1e-300))))
         ticks = [(np.arange(count) + 0.5) / count for count in counts.clip(max=options.places)]
-        places = (low + sides * np.array([*product(*ticks, options.eyes)])) @ upright_from_world(up)
+        places = (low + sides * np.array([*product(*ticks, [options.eye])])) @ upright_from_world(up)
         clear = places[self._tree.query(places)[0] > options.clearance * sides[2]]
         inside = clear[[self._enclosure(place, up) >= options.enclosure for place in clear]]
         # A thing is hollow too, but has no floor that faces its inside.
@@ -113,55 +112,71 @@ class Survey:
 
     def cover(self, up: np.ndarray, progress: Progress) -> Coverage:
         """A greedy cover of the samples. It has no camera if none sees any."""
+        options, is_inside = self._options, bool(len(places := self.places_inside(up)))
+        chosen = self._in_room(places, up, progress) if is_inside else self._around(up, progress)
+        if not chosen:
+            return Coverage([], 0, False)
+        depths = [camera.project(self.points[self._seen(camera, 1)[0]])[1] for camera in chosen]
+        # So many details lie across a picture.
+        details = np.median(np.concatenate(depths)) * chosen[0].width / (chosen[0].fx * self._detail)
+        width = 32 * round(np.clip(options.photo_detail * details, *options.widths) / 32)
+        depth_width = np.clip(options.depth_detail * details, options.least_depth_width, width)
+        where = "inside the room" if is_inside else "around the model"
+        logger.info("chose %d cameras %s, %d pixels wide", len(chosen), where, width)
+        cameras = [camera.resized(width, width * 3 // 4) for camera in chosen]
+        return Coverage(cameras, 32 * round(depth_width / 32), is_inside)
+
+    def _in_room(self, places: np.ndarray, up: np.ndarray, progress: Progress) -> list[Camera]:
+        options, height = self._options, np.ptp(self._box(up), axis=0)[2]
+        focal, reach = (
+            float(np.interp(self._detail / height, options.details, own))
+            for own in (options.focals, options.reaches)
+        )
+        # Turned by the golden ratio from place to place, so that no two look the same ways.
+        candidates = [
+            self._camera(
+                place, _direction(up, (step + 0.618 * row) * 360 / options.headings, pitch), up, focal
+            )
+            for (row, place), step, pitch in product(
+                enumerate(places), range(options.headings), options.pitches
+            )
+        ]
+        return [candidates[row] for row in self._chosen(self._quality(candidates, reach * height, progress))]
+
+    def _around(self, up: np.ndarray, progress: Progress) -> list[Camera]:
         options = self._options
         has_ground = (np.abs(self.normals @ up) > options.level).mean() >= options.min_ground
-        if len(places := self.places_inside(up)):
-            candidates, reach = (
-                [*self._from_places(places, up)],
-                options.reach * np.ptp(self._box(up), axis=0)[2],
+        candidates = [*self._rings(up, options.elevations_over_ground if has_ground else options.elevations)]
+        reach = np.median([np.linalg.norm(camera.position - self._middle) for camera in candidates])
+        quality = self._quality(candidates, float(reach), progress)
+        # A scan that was taken from one side is a blur from behind, where little of it shows.
+        totals = quality.sum(axis=1).reshape(len(options.framed), -1)
+        good = totals >= options.min_view * totals.max(axis=1, keepdims=True)
+        chosen = self._chosen(quality := csr_array(quality.multiply(good.reshape(-1, 1))))
+        if not has_ground:
+            overviews = islice(
+                greedy_cover(quality[: totals.shape[1]], options.repeat_value), options.overviews
             )
-        else:
-            candidates = [
-                *self._around(up, options.elevations_over_ground if has_ground else options.elevations)
-            ]
-            reach = np.median([np.linalg.norm(camera.position - self._middle) for camera in candidates])
+            chosen = list(dict.fromkeys([*(row for row, gain in overviews if gain), *chosen]))[: len(chosen)]
+        return [candidates[row] for row in chosen]
+
+    def _quality(self, candidates: list[Camera], reach: float, progress: Progress) -> csr_array:
+        """[candidates, samples] how well each is seen."""
         seen = [self._seen(camera, reach) for camera in progress.track("Choosing cameras", candidates)]
-        rows, values, depths = zip(*seen, strict=True)
+        rows, values = zip(*seen, strict=True)
         starts = np.cumsum([0, *map(len, rows)])
-        quality = csr_array(
+        return csr_array(
             (np.concatenate(values), np.concatenate(rows), starts), (len(seen), len(self.points))
         )
-        if not len(places):
-            # A scan that was taken from one side is a blur from behind, where little of it shows.
-            totals = quality.sum(axis=1).reshape(len(options.framed), -1)
-            good = totals >= options.min_view * totals.max(axis=1, keepdims=True)
-            quality = csr_array(quality.multiply(good.reshape(-1, 1)))
-        enough, chosen = options.min_gain * quality.sum() / len(seen), list[int]()
+
+    def _chosen(self, quality: csr_array) -> list[int]:
+        options, chosen = self._options, list[int]()
+        enough = options.min_gain * quality.sum(axis=1).mean()
         for row, gain in islice(greedy_cover(quality, options.repeat_value), options.counts[1]):
             if gain <= enough * (len(chosen) >= options.counts[0]):
                 break
             chosen.append(row)
-        if chosen and not (len(places) or has_ground):
-            outer_rings = quality[: options.orbit * len(options.elevations)]
-            overviews = islice(greedy_cover(outer_rings, options.repeat_value), options.overviews)
-            chosen = list(dict.fromkeys([*(row for row, gain in overviews if gain), *chosen]))[: len(chosen)]
-        if not chosen:
-            return Coverage([], 0, False)
-        distance = np.median(np.concatenate([depths[row] for row in chosen]))
-        details = distance / (options.focal * self._detail)  # across a picture
-        width = 32 * round(np.clip(options.photo_detail * details, *options.widths) / 32)
-        depth_width = 32 * round(
-            np.clip(options.depth_detail * details, options.least_depth_width, width) / 32
-        )
-        logger.info(
-            "chose %d of %d cameras %s, %d pixels wide",
-            len(chosen),
-            len(candidates),
-            "inside the room" if len(places) else "around the model",
-            width,
-        )
-        cameras = [candidates[row].resized(width, width * 3 // 4) for row in chosen]
-        return Coverage(cameras, depth_width, bool(len(places)))
+        return chosen
 
     def _box(self, up: np.ndarray) -> np.ndarray:
         """[2, 3] the corners, in the frame whose z is up."""
@@ -179,15 +194,7 @@ class Survey:
             np.mean([self._surfaces.render(camera)[1][: size // 8].any(axis=0) for camera in cameras])
         )
 
-    def _from_places(self, places: np.ndarray, up: np.ndarray) -> Iterator[Camera]:
-        options = self._options
-        for number, place in enumerate(places):
-            # Turned by the golden ratio from place to place, so that no two look the same ways.
-            headings = (np.arange(options.headings) + 0.618 * number) * 360 / options.headings
-            for heading, pitch in product(headings, options.pitches):
-                yield self._camera(place, _direction(up, heading, pitch), up)
-
-    def _around(self, up: np.ndarray, elevations: tuple[float, ...]) -> Iterator[Camera]:
+    def _rings(self, up: np.ndarray, elevations: tuple[float, ...]) -> Iterator[Camera]:
         options = self._options
         centre = self._box(up).mean(axis=0) @ upright_from_world(up)
         surveyed = self.points[:: 1 + len(self.points) // 2000]
@@ -196,19 +203,17 @@ class Survey:
             along = _direction(up, (step + 0.618 * ring) * 360 / options.orbit, -elevation)
             # The closer rings look at where the points are densest, which is what was photographed.
             target = centre if share == options.framed[0] else self._middle
-            x, y, z = ((surveyed - target) @ self._camera(target, along, up).rotation).T
+            x, y, z = ((surveyed - target) @ self._camera(target, along, up, options.focal).rotation).T
             # How far back the camera must stand for each point to be in its picture, with a margin.
             needed = 2.3 * options.focal * np.maximum(np.abs(x), np.abs(y) * 4 / 3) - z
-            yield self._camera(target - np.quantile(needed, share) * along, along, up)
+            yield self._camera(target - np.quantile(needed, share) * along, along, up, options.focal)
 
-    def _camera(self, eye: np.ndarray, along: np.ndarray, up: np.ndarray) -> Camera:
+    def _camera(self, eye: np.ndarray, along: np.ndarray, up: np.ndarray, focal: float) -> Camera:
         width, step = self._options.survey_width, float(np.median(self._spacing[:100]))
-        return Camera.looking_at(
-            eye, eye + step * along, up, (width, width * 3 // 4), self._options.focal * width
-        )
+        return Camera.looking_at(eye, eye + step * along, up, (width, width * 3 // 4), focal * width)
 
-    def _seen(self, camera: Camera, reach: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows of the samples that a camera sees, how well it sees each, and their depths."""
+    def _seen(self, camera: Camera, reach: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of the samples that a camera sees, and how well it sees each."""
         pixels, depths = camera.project(self.points)
         rows = np.flatnonzero(camera.contains(pixels))
         drawn = self._renderer.render(camera)[1][tuple(pixels[rows].astype(int).T[::-1])]
@@ -221,7 +226,7 @@ class Survey:
         if self._sides is not None:
             is_behind = (facing < 0).sum() > self._options.max_back * len(rows)
             values[(facing < 0) | is_behind] *= self._options.back_value
-        return rows, values, depths[rows]
+        return rows, values
 
 
 def _direction(up: np.ndarray, heading: float, pitch: float) -> np.ndarray:
