@@ -43,10 +43,11 @@ class RegistrationOptions:
     # A place is confirmed if:
     min_overlap: float = 800.0  # such views agree on this area,
     min_anchor: float = 80.0  # of which this much faces the direction that least does,
-    max_conflict: float = (
-        0.1  # and at most this share of the compared pixels of all views see through a voxel.
-    )
-    moved_conflict: float = 0.25  # Given poses are not the best of many tries, and may have this share.
+    # and at most this share of the compared pixels of all views see through a voxel.
+    max_conflict: float = 0.1
+    # Moved things may make it this share, if the poses were given, or the overlap is so much of all compared.
+    moved_conflict: float = 0.25
+    clear_majority: float = 0.65
     rival: float = 0.5  # another confirmed place with this share of the overlap makes it ambiguous
 
 
@@ -66,6 +67,14 @@ class Agreement:
     def is_held(self) -> bool:
         """Whether enough agrees to fix the scan in every direction."""
         return self.overlap >= OPTIONS.min_overlap and self.anchor >= OPTIONS.min_anchor
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether it is good enough for the best of many tries, of which some fit by chance."""
+        is_clear = self.overlap >= OPTIONS.clear_majority * self.compared
+        return self.is_held and self.conflict <= (
+            OPTIONS.moved_conflict if is_clear else OPTIONS.max_conflict
+        )
 
 
 def lies_in_world(rasterizer: Rasterizer, frames: Sequence[Frame]) -> bool | None:
@@ -111,7 +120,7 @@ def register(rasterizer: Rasterizer, frames: Sequence[Frame], progress: Progress
     for place in progress.track("Registering the scan", _candidate_places(scan, rasterizer.model)):
         agreement = scan.compared(rasterizer, place)
         log.info("A candidate place has %s.", agreement)
-        if agreement.is_held and agreement.conflict <= OPTIONS.max_conflict:
+        if agreement.is_confirmed:
             confirmed[place] = agreement.overlap
     cause = f"the scan in {photo_place(frames)} and the scene do not overlap enough"
     remedy = "Begin the scan in a furnished place that the scene holds, and film a few metres of it."
