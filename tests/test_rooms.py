@@ -188,12 +188,12 @@ def test_names_follow_the_things(scan, scene_map):
     changed = renamed(scene_map, desk="bunk bed", lamp="refrigerator", toilet="gizmo", sink="doodad")
     rooms = dict(zip(DOWNSTAIRS + UPSTAIRS, scan.counterparts(changed), strict=True))
     assert {rooms["bedroom"].name, rooms["office"].name} == {"bedroom 1", "bedroom 2"}
-    assert {rooms["living room"].category, *rooms["living room"].also} == {"living room", "kitchen"}
+    assert rooms["living room"].name.rstrip(" 12") in ("living room/kitchen", "kitchen/living room")
     assert (rooms["bathroom"].name, rooms["bathroom"].confidence) == (f"room {rooms['bathroom'].id}", 0)
     executor = executor_of(scan, changed)
     assert answered("how many kitchens are there", executor).value == 2
     for room in changed.rooms:
-        assert room in answered(room.name, executor).rooms
+        assert answered(f"the {room.name}", executor).rooms == [room]
     assert answered("the second bedroom", executor).value == "bedroom 2"
 
 

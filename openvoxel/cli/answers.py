@@ -116,7 +116,7 @@ def _print_rooms(scene_map: SceneMap, *, is_metric: bool) -> None:
             own.storey,
             f"{own.area:.3g}",
             counts[own.id],
-            ", ".join(own.also),
+            ", ".join(own.also[1:]),
         )
         for own in scene_map.rooms
     ]

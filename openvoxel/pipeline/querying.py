@@ -69,7 +69,7 @@ class Finder:
     def scorer(self) -> PhraseScorer:
         embeddings, names = self.state.embeddings(self.models)
         embedders = Embedders(
-            self.models.image_embedder(names.image_embedder),
+            self.models.image_embedder(names.image_embedder, int8=self.settings.query.int8),
             self.models.text_embedder(names.text_embedder),
             self.models.noun_embedder(names.image_embedder, int8=self.settings.caption.int8),
             self.models.gloss_embedder(names.text_embedder),

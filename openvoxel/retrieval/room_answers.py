@@ -84,4 +84,5 @@ def coordinates(point: Sequence[float]) -> str:
 
 
 def _with_uses(room: Room) -> str:
-    return f"{room.name} (also {' and '.join(room.also)})" if room.also else room.name
+    unsaid = room.also[1:]  # the first is in its name
+    return f"{room.name} (also {' and '.join(unsaid)})" if unsaid else room.name

@@ -72,6 +72,8 @@ class RoomIndex:
     def _named(self, words: str) -> list[Room] | None:
         if words in self.labels:
             return None
+        if called := [room for room in self.rooms if "/" in room.name and english.plain(room.name) == words]:
+            return called
         if (storeys := self.storey(words)) is not None:
             return [room for room in self.rooms if room.storey in storeys]
         if not (found := english.NUMBERED.fullmatch(words)):
@@ -90,7 +92,7 @@ class RoomIndex:
 
 def with_article(room: Room) -> str:
     """Such as "the kitchen", or "bedroom 2"."""
-    return "the " * (room.name == room.category) + room.name
+    return "the " * (not room.name[-1:].isdigit()) + room.name
 
 
 def listed(rooms: Iterable[Room]) -> str:

@@ -56,7 +56,7 @@ class Room(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     id: int = Field(ge=1)
-    name: str  # no other room has it: "kitchen", "bedroom 2"
+    name: str  # no other room has it: "kitchen", "bedroom 2", "kitchen/living room"
     category: str  # "kitchen", "bedroom"; "room" where its things do not tell
     confidence: float = Field(ge=0, le=1)  # that the category is right
     also: list[str] = []  # the further categories of an open-plan room

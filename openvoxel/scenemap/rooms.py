@@ -32,7 +32,7 @@ class RoomMapOptions:
     narrow: float = 1.5  # for a hallway
     narrow_from: float = 3.0  # a room's area, over the square of its widest place
     named_from: float = 1.0  # the evidence that a name needs
-    also_from: float = 2.0  # from things that tell, for a further use of an open-plan room
+    also_from: float = 2.0  # for a further use of an open-plan room, of which named_from must tell
 
 
 OPTIONS = RoomMapOptions()
@@ -162,7 +162,9 @@ def _classified(room: Room, things: Iterable[SceneObject], width: float) -> Room
     best, *others = sorted(evidence, key=lambda name: -evidence[name])
     if evidence[best] < OPTIONS.named_from:
         return room.model_copy(update={"category": UNKNOWN_ROOM, "confidence": 0.0, "also": []})
-    also = [name for name in others if told[name] >= OPTIONS.also_from]
+    also = [
+        name for name in others if told[name] >= OPTIONS.named_from and evidence[name] >= OPTIONS.also_from
+    ]
     rival = max((evidence[name] for name in others if name not in also), default=0)
     confidence = evidence[best] / (evidence[best] + rival + OPTIONS.named_from)
     return room.model_copy(update={"category": best, "confidence": round(confidence, 3), "also": also})
@@ -175,7 +177,8 @@ def _with_distinct_names(rooms: Sequence[Room]) -> list[Room]:
         counts[room.category] += 1
         number = room.id if room.category == UNKNOWN_ROOM else counts[room.category]
         is_alone = totals[room.category] == 1 and room.category != UNKNOWN_ROOM
-        named.append(room.model_copy(update={"name": room.category + f" {number}" * (not is_alone)}))
+        name = "/".join([room.category, *room.also[:1]]) + f" {number}" * (not is_alone)
+        named.append(room.model_copy(update={"name": name}))
     return named
 
 
