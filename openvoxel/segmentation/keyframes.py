@@ -31,9 +31,8 @@ class KeyframeOptions:
     patch_levels: int = 3  # a patch is the voxels that share an ancestor this many levels up
     repeat_value: float = 0.6  # what a further view of a patch is worth, against the view before it
     min_gain: float = 0.04  # the share of an average frame's coverage that the next keyframe must add
-    # Around each frame, that is within two steps of overlap. Consensus needs many votes, also where a few
-    # frames show everything.
-    min_frames: int = 40
+    min_frames: int = 40  # around each frame: consensus needs many votes, also where a few frames show all
+    reach: int = 3  # the steps from one frame to another that it overlaps, which count as around it
     min_overlap: float = 0.05  # two frames overlap if each has this share of its pixels on patches of both
 
 
@@ -77,7 +76,10 @@ def choose_keyframes(
             break
         if gain > enough or around[index] < options.min_frames:
             chosen.append(frames[index])
-            around[(overlaps[[index]] @ overlaps).indices] += 1
+            near = np.array([index])
+            for _ in range(options.reach):
+                near = np.flatnonzero(np.bincount(overlaps[near].indices))
+            around[near] += 1
     logger.info(
         "Chose %d keyframes of %d frames, to cover %d patches.",
         len(chosen),
