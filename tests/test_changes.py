@@ -15,9 +15,11 @@ from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct import changes
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.reconstruct.incremental import extend
 from openvoxel.reconstruct.keyframes import Survey, keyframes
+from openvoxel.reconstruct.tsdf import lattice_around
 from openvoxel.reconstruct.voxel_limit import most_voxels
 from openvoxel.segmentation.masking import masked_hits
 from openvoxel.settings import BuildSettings, Settings
@@ -102,6 +104,14 @@ def test_a_ball_that_moved_during_a_capture_is_only_at_its_later_place(both_pass
     frame = recording(RIGHT, GREEN)[0]
     error = abs(Rasterizer(both_passes).render(frame.camera).color.numpy() - frame.photo() / 255)
     assert error[frame.photo()[..., 0] == 0].mean() < 0.04
+
+
+def test_a_surface_that_an_error_of_pose_shifts_is_no_change(monkeypatch):
+    frames = recording(LEFT, views=15) + recording((LEFT[0] + 0.04, *LEFT[1:]))
+    depths = [frame.depth().mapped(lattice_around(np.zeros(3), VOXEL)) for frame in frames]
+    assert not len(changes.ChangedPlaces.among(depths, 1 / VOXEL).points)
+    monkeypatch.setattr(changes, "OPTIONS", changes.ChangeOptions(min_points=0, min_share=0))
+    assert len(changes.ChangedPlaces.among(depths, 1 / VOXEL).points)
 
 
 def test_an_earlier_frame_votes_neither_at_the_old_place_nor_at_the_new(both_passes):
@@ -197,6 +207,5 @@ def test_frames_and_voxels_follow_the_area():
     room, building = Survey.of(walk(16), None), Survey.of(walk(48), None)
     assert (room.rooms, building.rooms) == (1, 3) and building.pixel == room.pixel
     assert len(keyframes(walk(48), None, building.distance)) == 720
-    unlimited = BuildSettings().model_copy(update={"max_voxels": None})
-    assert most_voxels(unlimited, 3) == 3 * most_voxels(unlimited)
+    assert most_voxels(BuildSettings(), 3) == 3 * most_voxels(BuildSettings())
     assert most_voxels(BuildSettings(max_voxels=10_000), 3) == 10_000

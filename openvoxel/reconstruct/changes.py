@@ -29,7 +29,11 @@ class ChangeOptions:
     min_views: int = 3  # in a row that see a point, or see through it, for that to be its state
     view_size: int = 160  # pixels along the longer side of the maps that are compared within a capture
     spacing: int = 3  # voxels between the points at which they are compared
-    min_points: int = 5  # of those, in a connected change
+    # An error of pose shifts a surface, which is then still found nearby. A point is clear of all that was
+    # measured at the other time if it lies this share of its depth away, besides the slack and its error.
+    clearance: float = 0.025
+    min_points: int = 3  # of a connected change that are clear
+    min_share: float = 1 / 3  # the same, as a share of its points
     rim: float = 7.0  # voxels by which a change reaches beyond the points that plainly show it
 
 
@@ -145,13 +149,19 @@ class ChangedPlaces:
     @classmethod
     def among(cls, depths: Sequence[DepthMap], usual_depth: float) -> ChangedPlaces:
         """``depths`` are :func:`reduced`, and in the order of time."""
-        points, ranges = _samples(depths)
-        history = History(SurfacePoints(points, depth_error(ranges, usual_depth), usual_depth), len(depths))
+        samples = _Samples.of(depths)
+        errors = depth_error(samples.ranges, usual_depth)
+        history = History(SurfacePoints(samples.points, errors, usual_depth), len(depths))
         for depth in depths:
             history.add(depth)
-        reach = NEIGHBOURING * OPTIONS.spacing
-        changed = large_clusters(points, history.since >= 0, reach, OPTIONS.min_points)
-        return cls(points[changed], history.since[changed])
+        rows = np.flatnonzero(history.since >= 0)
+        points, since = samples.points[rows], history.since[rows]
+        clearance = OPTIONS.slack + errors[rows] + OPTIONS.clearance * samples.ranges[rows]
+        is_clear = samples.are_clear(rows, clearance, since, history.state[rows] > 0)
+        cluster = clusters(points, NEIGHBOURING * OPTIONS.spacing)
+        least = np.maximum(OPTIONS.min_points, OPTIONS.min_share * np.bincount(cluster))
+        changed = (np.bincount(cluster, is_clear) >= least)[cluster]
+        return cls(points[changed], since[changed])
 
     def changed_at(self, points: np.ndarray) -> np.ndarray:
         """[N] the time of the change at each of [N, 3] points, or 0."""
@@ -168,19 +178,42 @@ class ChangedPlaces:
         return outdated.view(bool)
 
 
-def _samples(depths: Sequence[DepthMap]) -> tuple[np.ndarray, np.ndarray]:
-    """[P, 3] a measured point of each cube that has any, and [P] the depth at which it was measured."""
-    found = [np.zeros((0, 4), np.float32)]
-    for time, depth in enumerate(depths):
-        # A quarter of the pixels, in turn: a surface counts only if several views show it.
-        part = np.s_[time % 2 :: 2, time // 2 % 2 :: 2]
-        along = depth.values[part][known := depth.values[part] > 0][:, None]
-        points = depth.camera.position + depth.camera.rays()[part][known] * along
-        found.append(np.hstack([points, along], dtype=np.float32))
-        if sum(map(len, found)) > 2 * len(found[0]) or time == len(depths) - 1:
-            samples = np.concatenate(found)
-            found = [samples[Cubes(samples[:, :3], OPTIONS.spacing).least(samples[:, 3])]]
-    return found[0][:, :3], found[0][:, 3]
+@dataclass(frozen=True)
+class _Samples:
+    """Of each cube in which any depth map has a surface, the point that was measured from nearest."""
+
+    points: np.ndarray  # [P, 3]
+    ranges: np.ndarray  # [P] the depth of that measurement
+    first: np.ndarray  # [P] the first map with a surface in the cube
+    last: np.ndarray  # [P] the last
+
+    @classmethod
+    def of(cls, depths: Sequence[DepthMap]) -> _Samples:
+        found = [np.zeros((0, 6), np.float32)]
+        for time, depth in enumerate(depths):
+            # A quarter of the pixels, in turn: a surface counts only if several views show it.
+            part = np.s_[time % 2 :: 2, time // 2 % 2 :: 2]
+            along = depth.values[part][known := depth.values[part] > 0][:, None]
+            points = depth.camera.position + depth.camera.rays()[part][known] * along
+            found.append(np.hstack([points, along, np.full((len(along), 2), time)], dtype=np.float32))
+            if sum(map(len, found)) > 2 * len(found[0]) or time == len(depths) - 1:
+                rows = np.concatenate(found)
+                cubes = Cubes(rows[:, :3], OPTIONS.spacing)
+                nearest, first, last = map(cubes.least, (rows[:, 3], rows[:, 4], -rows[:, 5]))
+                found = [np.column_stack([rows[nearest, :4], rows[first, 4], rows[last, 5]])]
+        return cls(found[0][:, :3], *found[0][:, 3:].T)
+
+    def are_clear(
+        self, rows: np.ndarray, reach: np.ndarray, since: np.ndarray, came: np.ndarray
+    ) -> np.ndarray:
+        """[R] bool: nothing within ``reach`` was measured before a point ``came``, or after it left."""
+        tree, result = KDTree(self.points, balanced_tree=False, compact_nodes=False), np.zeros_like(came)
+        for index, row in enumerate(rows):
+            around, time = tree.query_ball_point(self.points[row], reach[index]), since[index]
+            result[index] = (
+                self.first[around].min() >= time if came[index] else self.last[around].max() < time
+            )
+        return result
 
 
 def clusters(points: np.ndarray, reach: float) -> np.ndarray:

@@ -94,7 +94,8 @@ class LaterDepth:
             measurements[rows] += 1
             nearer_views[rows] += view.depths[told] < OPTIONS.nearer * ranges[rows]
             towards[rows] += depth.camera.position - points[rows]
-        offsets, tolerance = (own / np.maximum(measurements, 1) for own in (offsets, tolerance))
+        offsets /= np.maximum(measurements, 1)
+        tolerance /= np.maximum(measurements, 1)
 
         # Only measured, solid voxels can show a change. Its rim goes with it: what stood too near to another
         # surface to be plainly seen through, and the backing that no later view reaches.

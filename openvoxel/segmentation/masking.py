@@ -61,7 +61,7 @@ def _outdated(rasterizer: Rasterizer, frame: Frame, hits: Hits) -> np.ndarray:
         or np.median(abs(rendered.values[both] / measured.values[both] - 1)) > OPTIONS.max_usual_gap
     ):
         return nothing
-    differs = np.zeros(both.shape, np.uint8)
+    differs: np.ndarray = np.zeros(both.shape, np.uint8)
     for front, back in ((measured, rendered), (rendered, measured)):
         differs |= both & (nearest_around(back) > (1 + OPTIONS.min_gap) * front.values)
     differs = cv2.erode(differs, np.ones((OPTIONS.min_side,) * 2, np.uint8), borderValue=(0,))
