@@ -24,25 +24,29 @@ VOXEL_SIZE = 0.01  # metres
 SAME_DEPTH = 0.01
 
 
-def open3d_casters(views: Sequence[Frame], voxel_size: float) -> tuple[Caster, Caster]:
-    """Fuses the views in Open3D. Returns its renderer of depth and colour, and Embree on its mesh."""
-    tensor, image = o3d.core.Tensor, o3d.t.geometry.Image
+def matrices(camera: Camera) -> tuple[object, object]:
+    intrinsics = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
+    return o3d.core.Tensor(intrinsics), o3d.core.Tensor(np.linalg.inv(camera.world_from_cam))
+
+
+def open3d_grid(views: Sequence[Frame], voxel_size: float) -> tuple[o3d.t.geometry.VoxelBlockGrid, float]:
+    """Fuses the views with colour in Open3D, reading each file once. Also returns the greatest depth."""
     grid = o3d.t.geometry.VoxelBlockGrid(
         ("tsdf", "weight", "color"), (o3d.core.float32,) * 3, (1, 1, 3), voxel_size, 16, 20_000
     )
-
-    def matrices(camera: Camera) -> tuple[object, object]:
-        intrinsics = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
-        return tensor(intrinsics), tensor(np.linalg.inv(camera.world_from_cam))
-
-    far = max(float(view.depth().values.max()) for view in views)
+    far = 0.0
     for view in views:
-        depth, color = (
-            image(tensor(view.depth().values)),
-            image(tensor(view.photo().astype(np.float32) / 255)),
-        )
+        pictures = view.depth().values, view.photo().astype(np.float32) / 255
+        depth, color = (o3d.t.geometry.Image(o3d.core.Tensor(own)) for own in pictures)
+        far = max(far, float(pictures[0].max()))
         blocks = grid.compute_unique_block_coordinates(depth, *matrices(view.camera), 1.0, far)
         grid.integrate(blocks, depth, color, *matrices(view.camera), 1.0, far)
+    return grid, far
+
+
+def open3d_casters(views: Sequence[Frame], voxel_size: float) -> tuple[Caster, Caster]:
+    """Fuses the views in Open3D. Returns its renderer of depth and colour, and Embree on its mesh."""
+    grid, far = open3d_grid(views, voxel_size)
     table = grid.hashmap()
     every_block = table.key_tensor()[table.active_buf_indices().to(o3d.core.int64)]
 
