@@ -64,9 +64,9 @@ class Display:
         """Catches up with the corrections that were made since."""
         if (state := self.scene.state) is self._state:
             return
-        self._state, self._colourings, self._plans = state, {}, {}
-        if state.remainder.model is not self._voxels.remainder.model:
+        if not np.array_equal(state.kept, self._state.kept):
             self._voxels, self._thinned = VoxelRenderer(state.remainder), None
+        self._state, self._colourings, self._plans = state, {}, {}
 
     def overview(self, aspect: float, storey: int) -> Pose:
         """The pose that shows one storey whole."""

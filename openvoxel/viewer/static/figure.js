@@ -131,7 +131,9 @@ export class Figure {
   #label(matrix, scale) {
     this.#pins.replaceChildren();
     const stage = this.#panel.getBoundingClientRect();
-    const taken = [...this.#marks.querySelectorAll("text")].map((text) => text.getBoundingClientRect());
+    const taken = [...this.#marks.querySelectorAll("text, .robot")].map((mark) =>
+      mark.getBoundingClientRect(),
+    );
     const pin = (className, textContent, { x, y }) => {
       const pin = this.#pins.appendChild(html("span", { className, textContent }));
       Object.assign(pin.style, { left: `${x}px`, top: `${y}px` });
