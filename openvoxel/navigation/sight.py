@@ -26,12 +26,14 @@ class SightOptions:
     clear_share: float = 0.8  # of the thing: a view of so much is as good as any
     least_share: float = 0.2  # a view of less does not count
     patch: float = 0.5  # of a large thing, only what lies so near to its nearest point is looked at
+    levelling: float = 0.2  # what a metre over or under the camera adds to that point's distance
     max_distance: float = 5.0  # from which a thing counts as seen
     max_tilt: float = 55.0  # degrees: the robot keeps so far off that its camera need tilt no more, if it can
     margin: float = 0.1  # the room around the robot that is worth as long a step back
     centring: float = 0.1  # the cost of a metre from the thing's middle, against 1 for one from the standoff
     spacing: float = 0.1  # between the places that are tried, at least
-    max_places: int = 150  # that are tried within reach, and again beyond it
+    max_places: int = 100  # that are tried within reach, and again beyond it
+    patience: int = 30  # further places that are tried for a clearer view than the best
     picture: int = 32  # pixels along the side of a view
     max_half_angle: float = 60.0  # degrees, of a view
 
@@ -60,14 +62,15 @@ class Lookout:
 
     def best_view(self, places: np.ndarray) -> View | None:
         """The best view from the [H, W] ``places``: within reach, then clear, then at the standoff."""
-        best, rank, count, clear = None, (False, 0.0), 0, self.options.clear_share
+        best, rank, count, last, clear = None, (False, 0.0), 0, 0, self.options.clear_share
         for may_reach, cell in self._candidates(places):
-            # Beyond the reach, no view can be better than one within it, or than a nearer one that is clear.
-            if rank >= (may_reach, clear):
+            # While a place may yet be within reach, no view from beyond it will do.
+            is_settled = rank[1] == clear or count >= last + self.options.patience
+            if best and is_settled and (rank[0] or not may_reach):
                 break
             view, count = self._view(cell), count + 1
             if view and (own := (view.gap <= self.robot.reach, min(view.share, clear))) > rank:
-                best, rank = view, own
+                best, rank, last = view, own, count
         logger.info("Looked at the thing from %d places.", count)
         return best
 
@@ -137,7 +140,9 @@ class Lookout:
         points, gaps = self.points[aside > 0], gaps[aside > 0]
         if not len(points):
             return None
-        patch = np.linalg.norm(points - points[gaps.argmin()], axis=1) <= options.patch
+        # All of an upright side is equally near to the body, so of that the camera's height decides.
+        near = points[(gaps + options.levelling * np.abs(points[:, 2] - eye[2])).argmin()]
+        patch = np.linalg.norm(points - near, axis=1) <= options.patch
         points, gaps = points[patch], gaps[patch]
         seen = self._are_seen(floor_map.in_world(eye), floor_map.in_world(points))
         if seen.mean() < options.least_share:
