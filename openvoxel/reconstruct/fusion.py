@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,6 +49,7 @@ class FusionOptions:
     min_pixels: float = 0.5  # of depth across a voxel. Finer voxels form no surface
     # Lattice points in the band of blocks around a surface, for each voxel of the shell.
     points_per_voxel: int = 8
+    colour_pixels: float = 2.0  # across a voxel at the usual distance. Finer photos add time and no detail
     hole_views: int = 50  # for each room, that look for holes in the model
     hole_size: int = 320  # pixels along their longer side
     guess_trust: float = 0.01  # the weight of a depth that spans a hole, so that any measurement overrules it
@@ -149,9 +151,12 @@ class Fusion:
     def colour_totals(self, rasterizer: Rasterizer) -> Tensor:
         """[N, 4] the weighted sums of the pixels that each voxel is blended into, and of the weights."""
         totals = rasterizer.model.sh0.new_zeros(len(rasterizer.model), 4)
-        for frame in self._progress.track("Colouring voxels", self.with_colour):
+        for whole in self._progress.track("Colouring voxels", self.with_colour):
+            camera = whole.camera
+            share = OPTIONS.colour_pixels * self.usual_depth / camera.fx
+            frame = whole.limited_to(math.ceil(share * max(camera.width, camera.height)))
             photo, on_lattice = frame.photo(), self.lattice_from_world.camera(frame.camera)
-            outdated = self._changes.outdated_pixels(on_lattice, self._times[frame])
+            outdated = self._changes.outdated_pixels(on_lattice, self._times[whole])
             labels = torch.from_numpy(usable_pixels(frame) & ~black_border(photo) & ~outdated).int() - 1
             lifted = rasterizer.lift(frame.camera, values=torch.from_numpy(photo) / 255, labels=labels)
             totals.index_add_(0, lifted.voxel, torch.cat([lifted.sums, lifted.weight[:, None]], dim=1))
