@@ -156,11 +156,9 @@ class VoxelModel:
         return VoxelModel(**{name: t.to(device) for name, t in self.tensors().items()}, space=self.space)
 
     def select(self, keep: Tensor) -> VoxelModel:
-        """The voxels where ``keep`` [N] is true, with the grid points that they use."""
-        kept, used = (
-            keep.to(self.paths.device).nonzero()[:, 0],
-            torch.zeros_like(self.density, dtype=torch.bool),
-        )
+        """The voxels that ``keep`` names, as [N] truths or as rows, with the grid points that they use."""
+        kept = (keep.nonzero()[:, 0] if keep.dtype == torch.bool else keep).to(self.paths.device)
+        used = torch.zeros_like(self.density, dtype=torch.bool)
         own = {
             name: values.index_select(0, kept) for name, values in self.tensors().items() if name != "density"
         }
