@@ -25,6 +25,7 @@ from openvoxel.segmentation.masking import masked_hits
 from openvoxel.settings import BuildSettings, Settings
 from openvoxel.synthetic.furniture import slab
 from openvoxel.synthetic.shapes import Part, cast, sphere
+from openvoxel.voxels.subdivision import subdivided
 
 CPU, VOXEL, RADIUS = torch.device("cpu"), 0.0125, 0.08
 SETTINGS = Settings(build=BuildSettings(voxel_size=VOXEL, refine_poses=False, check_agreement=False))
@@ -145,6 +146,13 @@ def test_later_frames_move_the_ball_and_keep_the_floor(before):
         model.world_centers()[rows >= 0], before.world_centers()[rows[rows >= 0]], atol=1e-9
     )
     assert_shows(model, later)
+
+
+def test_a_model_of_several_levels_is_extended_too(before):
+    mixed, later = subdivided(before, torch.arange(len(before)) % 3 == 0), recording(RIGHT, GREEN)
+    result = extended(mixed, later)
+    assert result.emptied[of_ball(mixed, LEFT)].mean() > 0.95 and result.emptied.mean() < 0.2
+    assert_shows(result.model, later)
 
 
 def test_one_later_frame_can_show_that_a_thing_is_gone(before):

@@ -93,9 +93,8 @@ def extend(
     model = model.to(device)
     survey = Survey.of([frame.limited_to(own.working_size) for frame in training], own.max_views)
     lattice_from_world = _lattice_of(model, survey, own)
-    in_reach = _in_reach(
-        model, depth_and_colour_keyframes(training, own.max_views, survey.distance)[0], survey
-    )
+    with_depth = depth_and_colour_keyframes(training, own.max_views, survey.distance)[0]
+    in_reach = _in_reach(model, with_depth, survey)
     nearby, nearby_rows = model.select(in_reach), in_reach.nonzero()[:, 0].cpu().numpy()
 
     def on_device(chosen: np.ndarray) -> Tensor:

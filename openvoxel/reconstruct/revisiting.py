@@ -113,9 +113,8 @@ class LaterDepth:
         # What lies just behind the later surface and faces away is the other side of something thin.
         rows = np.flatnonzero(superseded[cubes.of_point])
         facing = (model.normals(rows) * towards[cubes.of_point[rows]]).sum(axis=1)
-        replaced = superseded & (
-            (offsets >= 0) | (np.bincount(cubes.of_point[rows], facing, len(points)) > 0)
-        )
+        faces_us = np.bincount(cubes.of_point[rows], facing, len(points)) > 0
+        replaced = superseded & ((offsets >= 0) | faces_us)
         wrong = ((history.passes > history.sightings) & ~emptied)[cubes.of_point] & ~trusted
         emptied, confirmed, superseded, replaced, reach = (
             own[cubes.of_point]
@@ -128,13 +127,10 @@ class LaterDepth:
         cubes = Cubes(centers, OPTIONS.cube)
         points = cubes.means(centers)
         error = np.full(len(points), depth_error(np.array(self.usual_depth), self.usual_depth))
-        surface, world_from_lattice = (
-            SurfacePoints(points, error, self.usual_depth),
-            self.lattice_from_world.inverse(),
-        )
+        surface = SurfacePoints(points, error, self.usual_depth)
         views, votes, gaps, voids = np.zeros((4, len(points)), np.int32)
         for depth in self.progress.track("Finding what is new", self.maps):
-            hits = model.trace(world_from_lattice.camera(depth.camera))
+            hits = model.trace(self.lattice_from_world.inverse().camera(depth.camera))
             rendered = hits.depth.where(hits.solid, torch.inf).cpu().numpy() * self.lattice_from_world.scale
             before, view = DepthMap(depth.camera, rendered), surface.projected(depth)
             shown = ~(view.ahead_of(depth) < -view.tolerance) & ~view.seen_through_by(depth)
@@ -147,9 +143,8 @@ class LaterDepth:
         # A narrow gap may be an error of pose at an edge, unless it leads to a new surface or to nothing.
         enough = np.maximum(1, OPTIONS.gap_views * views)
         new = large_clusters(points, votes > 0, REACH, OPTIONS.min_cubes)
-        new = grown(points, new, gaps >= enough, 2 * changes.OPTIONS.margin * self.usual_depth) | (
-            voids >= enough
-        )
+        new = grown(points, new, gaps >= enough, 2 * changes.OPTIONS.margin * self.usual_depth)
+        new |= voids >= enough
         return grown(points, new, np.ones_like(new), OPTIONS.seam)[cubes.of_point]
 
     def _least_ranges(self, points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
