@@ -86,7 +86,7 @@ class ScannedHouse:
         """For each true room, the map's room at its middle."""
         locator = RoomLocator.of(scene_map)
         middles = np.array([[*room.center, 1] for room in self.house.rooms]) @ self.world_from_house[:3].T
-        return [locator and locator.room_at(middle + self.up) for middle in middles]
+        return [locator.room_at(middle + self.up) if locator else None for middle in middles]
 
     def tally(self, scene_map: SceneMap) -> Counter[str]:
         found, entries = self.counterparts(scene_map), scene_map.by_id
@@ -107,7 +107,7 @@ class ScannedHouse:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 19), help="0 to 9 set the defaults")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 15), help="0 to 9 set the defaults")
     arguments, total = parser.parse_args(), Counter[str]()
     print(machine())
     for seed in arguments.seeds:

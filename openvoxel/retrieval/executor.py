@@ -139,9 +139,14 @@ class PlanExecutor:
             self.notes.append(f"The map knows no rooms, so {place.target!r} was left out.")
             return found
         ids = {room.id for room in self.fitting_rooms(place)}
-        # A room's door may as well stand on the other side of its wall.
-        own = self.space.rooms_of(found.rows, locator, bordering=relation.kind == "part of")
-        truth = np.array([ids.isdisjoint(rooms) == relation.negated for rooms in own], float)
+        entries = [self.scorer.objects[row] for row in found.rows]
+        truth = np.array([entry.room in ids for entry in entries], float)
+        for row, entry in enumerate(entries):
+            # Structure has no one room, and a room's door may stand on the other side of its wall.
+            if entry.kind == "structure" or (relation.kind == "part of" and not truth[row]):
+                borders = any(room.id in ids for room in locator.rooms_along(self.space.surface(entry)))
+                truth[row] = borders * (1 if entry.kind == "structure" else self.options.through_wall)
+        truth = 1 - truth if relation.negated else truth
         return found.after(Condition.without_anchors("not " * relation.negated + f"in {place.target}", truth))
 
     def _anchor(

@@ -18,12 +18,11 @@ from openvoxel.retrieval import predicates
 from openvoxel.retrieval.plan import Relation
 from openvoxel.scenemap.entries import SceneObject, whole_rows
 from openvoxel.scenemap.hierarchy import Hierarchy
-from openvoxel.scenemap.rooms import RoomLocator
 from openvoxel.scenemap.vocabulary import UNDERFOOT
 
 SIDES = ("left of", "right of", "in front of", "behind")
 NEEDS_A_VIEW = "the query depends on where one looks from.", Message("Name a view with {option:view}.")
-BORDER_POINTS = 400  # of a surface, by which the rooms along it are found
+SURFACE_POINTS = 400
 WITHIN_TOLERANCE = 0.1  # of the distance, on either side of it
 
 
@@ -143,16 +142,10 @@ class SpatialContext:
             raise QueryError(*NEEDS_A_VIEW)
         return np.isin([self.objects[row].id for row in rows], self.view.visible_ids)
 
-    def rooms_of(self, rows: np.ndarray, locator: RoomLocator, *, bordering: bool) -> list[set[int | None]]:
-        """Each entry's room. For structure, or with ``bordering``, also those that it runs along."""
-        rooms = []
-        for entry in (self.objects[row] for row in rows.tolist()):
-            rooms.append({entry.room})
-            if bordering or entry.kind == "structure":
-                shapes = self.make_shapes()
-                points = shapes.of([entry.id]).points[:BORDER_POINTS] @ shapes.upright_from_world
-                rooms[-1].update(room.id for room in locator.rooms_along(points))
-        return rooms
+    def surface(self, entry: SceneObject) -> np.ndarray:
+        """[P, 3] a few world points that are spread over an entry."""
+        shapes = self.make_shapes()
+        return shapes.of([entry.id]).points[:SURFACE_POINTS] @ shapes.upright_from_world
 
     def inside(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """[T, O] whether each of ``rows`` is a part of each of ``others``."""
