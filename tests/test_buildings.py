@@ -15,6 +15,7 @@ from textured import Notes
 from openvoxel.capture import sharpness
 from openvoxel.capture.overlap import overlapping_runs
 from openvoxel.capture.reader import read_capture
+from openvoxel.capture.sources import PhotoFile
 from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.geometry.points import unit
 from openvoxel.geometry.view_cover import greedy_cover
@@ -23,6 +24,8 @@ from openvoxel.grouping.options import ZoneOptions
 from openvoxel.grouping.zones import covisible_sets
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
+from openvoxel.reconstruct.fitting import stage as fitting
+from openvoxel.reconstruct.fitting.schedule import Budget
 from openvoxel.reconstruct.fusion import fuse
 from openvoxel.scenemap.classifier import NounClassifier
 from openvoxel.scenemap.vocabulary import Vocabulary
@@ -31,7 +34,7 @@ from openvoxel.segmentation.crops import CropEmbedder, Photos
 from openvoxel.segmentation.keyframes import KeyframeOptions, choose_keyframes
 from openvoxel.segmentation.prompting import PromptOptions
 from openvoxel.segmentation.stage import Segmentation
-from openvoxel.settings import BuildSettings, GroupSettings, Settings
+from openvoxel.settings import BuildSettings, FitSettings, GroupSettings, Settings
 from openvoxel.synthetic.furniture import WOOD
 from openvoxel.synthetic.house import BOARDS, PAINT, STOREY, House
 
@@ -143,3 +146,17 @@ def test_photos_that_do_not_follow_each_other_are_all_kept_unless_a_limit_is_set
     assert sharpness.sharp_photos(photos, None, Notes()) == photos
     assert len(sharpness.sharp_photos(photos, 5, Notes())) == 5
     assert len(sharpness.sharp_photos(photos[:1] * 10, None, Notes())) == 4
+
+
+def test_a_fit_of_a_long_walk_gets_more_photos_and_voxels(views, tmp_path, monkeypatch):
+    def voxels(photos):
+        return Budget.choose(FitSettings(), [views[0].camera] * photos, CPU).max_voxels
+
+    assert voxels(600) == 2 * voxels(300) == 2 * voxels(30) and voxels(3000) == voxels(6000)
+    monkeypatch.setattr(fitting, "USUAL_VIEWS", 2)
+    walk = []
+    for row in range(6):
+        Image.fromarray(pan(140 * row)).save(photo := tmp_path / f"{row}.png")
+        walk.append(replace(views[0], photo_source=PhotoFile(photo)))
+    cases = (walk, None), (walk, 3), (walk[:1] * 6, None)
+    assert [len(fitting._fitted_frames(*case, QUIET)) for case in cases] == [6, 3, 2]

@@ -12,7 +12,7 @@ from openvoxel.progress import Progress
 
 THUMBNAIL_SIZE = 128
 MAX_SHIFT = 0.2  # of the picture's side: how far the view moves within one run
-MIN_LIKENESS = 0.5  # the correlation of two photos, with the flow undone, from which the flow is believed
+MIN_LIKENESS = 0.8  # the correlation of two photos, with the flow undone, from which the flow is believed
 
 
 def overlapping_runs(
