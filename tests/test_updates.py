@@ -11,6 +11,8 @@ from openvoxel.pipeline import runner
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
 from openvoxel.scenemap.groups import Groups
+from openvoxel.store.folder import SceneFolder
+from openvoxel.store.results import load_masks
 from openvoxel.synthetic.room import footprint
 from openvoxel.synthetic.things import TABLE_HEIGHT, bottle, plant
 from openvoxel.updating.association import Labelling, associate
@@ -115,6 +117,18 @@ def test_the_voxels_are_those_of_the_later_view(story, tabletop):
     assert np.mean(np.abs(shown.depth - truth.depth)[changed] < 0.03) > 0.8
     mask, mug = scene.mask([story["ids"]["blue mug"]], camera), truth.ids == len(things)
     assert (mask & mug).sum() > 0.7 * (mask | mug).sum()
+
+
+def test_earlier_masks_lose_what_has_left_and_keep_the_rest(story, tabletop):
+    before, after = (
+        load_masks(SceneFolder(story["folder"] / name), story["scene"].views) for name in ("before", "scene")
+    )
+    assert before.keys() < after.keys()
+    first = replace(tabletop, things=without(tabletop, "green bottle", "potted plant"))
+    ids = first.shoot(tabletop.cameras["view_00"]).ids
+    ball, die = (ids == 1 + first.things.index(thing(tabletop, name)) for name in ("basketball", "white die"))
+    was, now = (own.members.any(axis=0)[own.atoms] for own in (before["view_00.png"], after["view_00.png"]))
+    assert was[ball].mean() > 0.9 and now[ball].mean() < 0.25 and now[die].mean() > 0.8
 
 
 def test_views_of_both_captures_open_though_their_names_clash(story):

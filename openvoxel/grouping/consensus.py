@@ -23,7 +23,7 @@ from openvoxel.grouping.boundaries import mask_boundaries, refine_boundaries
 from openvoxel.grouping.objects import ObjectExtractor, Objects
 from openvoxel.grouping.options import ConsensusOptions
 from openvoxel.grouping.parts import find_parts
-from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.projection import Keyframe, with_photos
 from openvoxel.grouping.recognition import Moments, Recogniser
 from openvoxel.grouping.region_graph import RegionGraph, one_hot
 from openvoxel.grouping.stage import numbers_by_size
@@ -59,7 +59,7 @@ class Clustering(NamedTuple):
 
 def cluster(model: VoxelModel, keyframes: Sequence[Keyframe], options: ConsensusOptions) -> Clustering:
     """Cuts the visible surface into superpoints, and merges them as the consensus threshold falls."""
-    surface = Surface.of(model, [keyframe.voxels for keyframe in keyframes])
+    surface = Surface.of(model, [keyframe.voxels for keyframe in with_photos(keyframes)])
     first, second = surface.edges.T
     # The masks' own edges count too, since the normals of a fitted model are poor.
     costs = (
@@ -111,13 +111,13 @@ class ConsensusGrouper:
         )
 
     def group_keyframes(
-        self, rasterizer: Rasterizer, chosen: Sequence[Frame]
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame], earlier: Sequence[Keyframe] = ()
     ) -> tuple[Groups, list[Keyframe]]:
-        """Segments exactly the ``chosen`` frames, and groups the voxels that they show."""
+        """Segments exactly the ``chosen`` frames, and groups what they show. The ``earlier`` vote too."""
         keyframes = self.keyframes(rasterizer, chosen)
         if not any(len(keyframe.masks) and keyframe.voxels.max() >= 0 for keyframe in keyframes):
             return Groups(np.zeros(len(rasterizer.model), np.int32)), keyframes
-        return self.extract(cluster(rasterizer.model, keyframes, self.options)), keyframes
+        return self.extract(cluster(rasterizer.model, [*keyframes, *earlier], self.options)), keyframes
 
     def keyframes(self, rasterizer: Rasterizer, chosen: Sequence[Frame]) -> list[Keyframe]:
         """Segments the ``chosen`` frames, and aligns their masks with the voxels."""
@@ -132,6 +132,7 @@ class ConsensusGrouper:
         """Takes the objects, the structure and the parts from the merge tree, and labels the voxels."""
         keyframes, surface, labels, leaves, tree = clustering
         options, up = self.options, self.embedder.photos.up
+        photos = with_photos(keyframes)
         zones = Zones.of(surface, keyframes, up, options.zones)
         logger.info("The keyframes fall into zones of %s.", np.bincount(zones.labels).tolist())
         moments = Moments.of(surface, up, zones.origin).merged(labels)
@@ -140,7 +141,7 @@ class ConsensusGrouper:
             moments,
             zones,
             surface.on_voxels(labels, -1),
-            keyframes,
+            photos,
             self.embedder,
             self.classifier,
         )
@@ -162,7 +163,7 @@ class ConsensusGrouper:
             ids[labels], eye_array(ids.max() + 1).tocsr(), surface, keyframes, options.border_reach
         )
         numbers = np.zeros(ids.max() + 1, np.int32)
-        numbers[: voxel_ids.max() + 1] = numbers_by_size(voxel_ids, keyframes, self.settings.min_area)
+        numbers[: voxel_ids.max() + 1] = numbers_by_size(voxel_ids, photos, self.settings.min_area)
         ids, groups = numbers[ids], Groups(numbers[voxel_ids])
         if not groups.count:
             return groups
@@ -170,7 +171,7 @@ class ConsensusGrouper:
         logger.info("Structure: %s.", dict(Counter(name for name, _ in groups.structure.values())) or "none")
         things = set(groups.wholes) - groups.structure.keys()
         if (limit := self.settings.max_parts) is None:
-            limit = max(options.usual_parts, options.parts_a_keyframe * len(keyframes))
+            limit = max(options.usual_parts, options.parts_a_keyframe * len(photos))
         finest, parents = find_parts(
             tree, leaves, ids, things, groups.count + 1, options.part_support, least_pixels, limit
         )
@@ -204,7 +205,8 @@ class ConsensusGrouper:
         parts = refine_boundaries(finest, members, surface, keyframes, self.options.border_reach)
         whole_of = np.array([0, *map(groups.whole_of, groups.ids)])
         parts *= (parts > groups.count) & (whole_of[parts] == groups.voxel_ids)
-        pixels = sum(np.bincount(own.project(parts, 0).ravel(), minlength=len(whole_of)) for own in keyframes)
+        shown = (own.project(parts, 0).ravel() for own in with_photos(keyframes))
+        pixels = sum(np.bincount(own, minlength=len(whole_of)) for own in shown)
         kept = (pixels @ members > 0) | (np.arange(len(whole_of)) <= groups.count)
         numbers = ((np.cumsum(kept) - 1) * kept).astype(np.int32)
         return replace(

@@ -70,8 +70,9 @@ class PaperGrouper:
         return self.group_keyframes(rasterizer, [frames[row] for row in rows])
 
     def group_keyframes(
-        self, rasterizer: Rasterizer, chosen: Sequence[Frame]
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame], earlier: Sequence[Keyframe] = ()
     ) -> tuple[Groups, list[Keyframe]]:
+        """The ``earlier`` keyframes are not used, since a merge prompts the segmenter on their photos."""
         # In one process, a photo's encoding serves both its grid and its merges.
         if self.workers is not THIS_PROCESS:
             deque(self.workers.run(self.make_segmenter, self._grid_jobs(chosen), self.masks), maxlen=0)

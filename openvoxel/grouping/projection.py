@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +25,7 @@ class Keyframe:
     frame: Frame
     voxels: np.ndarray  # [H, W] the voxel that each pixel of a rendering shows, -1 = none
     masks: Masks
+    votes_only: bool = False  # it is from before an update, and its photo need not be at hand
 
     @property
     def camera(self) -> Camera:
@@ -69,6 +71,11 @@ class Keyframe:
             groups,
             csr_array((rows.data, columns, rows.indptr), (len(present), len(groups))),
         )
+
+
+def with_photos(keyframes: Sequence[Keyframe]) -> list[Keyframe]:
+    """In an update, these come first. The earlier keyframes that follow have only their masks."""
+    return [keyframe for keyframe in keyframes if not keyframe.votes_only]
 
 
 def distinct(labels: np.ndarray) -> np.ndarray:

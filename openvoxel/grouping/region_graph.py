@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, vstack
 
 from openvoxel.geometry.masks import iou
 from openvoxel.geometry.points import distinct_pairs
-from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.projection import Keyframe, with_photos
 from openvoxel.grouping.surface import Surface
 
 
@@ -29,6 +29,7 @@ class RegionGraph:
     mask_frames: np.ndarray  # [M]
     mask_areas: np.ndarray  # [M] pixels on the surface
     mask_scores: np.ndarray  # [M]
+    photos: int | None = None  # how many of the frames, from the first, can be cropped; None is all
 
     @classmethod
     def of(cls, labels: np.ndarray, surface: Surface, keyframes: Sequence[Keyframe]) -> RegionGraph:
@@ -48,6 +49,7 @@ class RegionGraph:
             np.repeat(np.arange(len(masks)), [own.shape[0] for own in masks]),
             in_masks.sum(axis=0),
             np.concatenate([keyframe.masks.scores for keyframe in keyframes]),
+            len(with_photos(keyframes)),
         )
 
     def __len__(self) -> int:
@@ -121,8 +123,8 @@ class RegionGraph:
 
     @cached_property
     def most_pixels(self) -> np.ndarray:
-        """[R] the most pixels that each region has in any one frame."""
-        return self.in_frames.max(axis=1).toarray()
+        """[R] the most pixels that each region has in any one photo."""
+        return self.in_frames[:, : self.photos].max(axis=1).toarray()
 
     @cached_property
     def _frames(self) -> csr_array:

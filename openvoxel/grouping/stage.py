@@ -16,6 +16,7 @@ from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.observations import Observations
+from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import MAX_CAPTION_VIEWS
 
 
@@ -25,15 +26,18 @@ class Grouper(Protocol):
         ...
 
     def group_keyframes(
-        self, rasterizer: Rasterizer, chosen: Sequence[Frame]
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame], earlier: Sequence[Keyframe] = ()
     ) -> tuple[Groups, list[Keyframe]]:
-        """As :meth:`group`, but it segments exactly the ``chosen`` frames."""
+        """As :meth:`group`, but it segments exactly the ``chosen`` frames.
+
+        The masks of ``earlier`` keyframes, which have no photos, may vote on what those frames show.
+        """
         ...
 
 
 def group(
     grouper: Grouper, rasterizer: Rasterizer, frames: Sequence[Frame], progress: Progress
-) -> tuple[Groups, Observations]:
+) -> tuple[Groups, Observations, dict[str, Masks]]:
     """Runs the grouping stage.
 
     Args:
@@ -42,7 +46,8 @@ def group(
         frames: the frames that may be segmented. None is held out.
 
     Returns:
-        The objects and parts on the voxels, and for each id its best observations in the photos.
+        The objects and parts on the voxels, for each id its best observations in the photos, and the
+        keyframes' masks, which an update uses again.
 
     Raises:
         CaptureError: if no object is found.
@@ -55,7 +60,13 @@ def group(
     found = f"{groups.count} objects and {len(groups.parents)} parts"
     progress.note(f"Found {found} in {len(keyframes)} of {len(frames)} views.")
     observations = best_observations(keyframes, groups.finest_ids, groups.families, MAX_CAPTION_VIEWS)
-    return replace(groups, partial=truncated_ids(rasterizer.model, keyframes, groups)), observations
+    groups = replace(groups, partial=truncated_ids(rasterizer.model, keyframes, groups))
+    return groups, observations, masks_on_voxels(keyframes)
+
+
+def masks_on_voxels(keyframes: Sequence[Keyframe]) -> dict[str, Masks]:
+    """By frame, the masks without the pixels that show no voxel, or something that has changed since."""
+    return {own.frame.name: own.masks.within(own.voxels >= 0) for own in keyframes}
 
 
 def numbers_by_size(ids: np.ndarray, keyframes: Sequence[Keyframe], min_area: float) -> np.ndarray:

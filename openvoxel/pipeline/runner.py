@@ -291,9 +291,9 @@ class _Runner:
     def _group(self, wanted: str) -> dict[str, bytes]:
         rasterizer, progress = self._rasterizer(), self.loader.progress
         grouper = self._stage_models(rasterizer).grouper(self.folder.checkpoints("group", wanted))
-        groups, observations = group(grouper, rasterizer, self._built_frames, progress)
+        groups, observations, masks = group(grouper, rasterizer, self._built_frames, progress)
         self.corrections.remap(rasterizer.model, groups)
-        return results.group_files(groups, observations)
+        return results.group_files(groups, observations, masks)
 
     def _caption(self, wanted: str) -> dict[str, bytes]:
         rasterizer = self._rasterizer()

@@ -20,6 +20,7 @@ from openvoxel.edits.corrections import read_corrections
 from openvoxel.edits.state import SceneState
 from openvoxel.edits.update_remapping import remap_after_update
 from openvoxel.errors import CaptureError, SceneError, SetupError
+from openvoxel.grouping.stage import masks_on_voxels
 from openvoxel.messages import Message
 from openvoxel.models.loading import Loader, describe_machine
 from openvoxel.models.registry import ModelRegistry
@@ -36,6 +37,7 @@ from openvoxel.reconstruct.scan_registration import register
 from openvoxel.scenemap.changes import Changes
 from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.observations import Observations
+from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import Settings
 from openvoxel.splats import is_splat
 from openvoxel.store import frame_records, results
@@ -46,7 +48,7 @@ from openvoxel.store.stages import STAGES, Stage
 from openvoxel.store.stored import Stored
 from openvoxel.updating.options import UpdateOptions
 from openvoxel.updating.placement import shares_world, transformed
-from openvoxel.updating.stage import EarlierScene, GroupUpdater, UpdatedGroups, detect
+from openvoxel.updating.stage import Detections, EarlierScene, GroupUpdater, UpdatedGroups, detect
 from openvoxel.voxels.model import VoxelModel
 
 READING_SETTINGS = ("capture.", "build.depth_unit", "build.refine_poses")
@@ -145,9 +147,10 @@ class _Updater:
 
         photos = [frame for frame in frames if frame.has_colour and not frame.held_out]
         models = self._stage_models(photos)
-        updated, changes.keyframes = self._groups(extension, photos, models)
+        updated, detections = self._groups(extension, photos, models)
+        changes.keyframes = len(detections.keyframes)
         self._add_build(updated.model, frames, record)
-        self._add_groups(updated)
+        self._add_groups(updated, detections)
         self._add_captions(updated, models)
         stored = Stored(folder, capture.device)
         remapped = remap_after_update(self.before, stored, updated.earlier_rows, updated.motions)
@@ -190,12 +193,17 @@ class _Updater:
 
     def _groups(
         self, extension: Extension, photos: Sequence[Frame], models: StageModels
-    ) -> tuple[UpdatedGroups, int]:
-        """The groups with what the photos newly show, and how many of them were segmented."""
+    ) -> tuple[UpdatedGroups, Detections]:
+        """The groups with what the photos newly show, and the objects in the photos themselves."""
         before, options = self.before, UpdateOptions()
         earlier = EarlierScene(
             before.stored.rasterizer,
             before.cameras,
+            [
+                (own, self._earlier_masks[own.name])
+                for own in before.frames
+                if own.name in self._earlier_masks
+            ],
             self._earlier_groups[0],
             before.stored.embeddings[0].image,
             before.last_id,
@@ -206,7 +214,7 @@ class _Updater:
         detections = detect(earlier, extension, photos, grouper, limit, self.capture.progress, options)
         own = models.for_captions(self.method)
         updater = GroupUpdater(earlier, extension, detections, own.crop_embedder(), own.classifier, options)
-        return updater.updated(), len(detections.keyframes)
+        return updater.updated(), detections
 
     def _add_build(self, model: VoxelModel, frames: Sequence[Frame], record: Update) -> None:
         folder, updates = self.folder, [*self.folder.manifest.updates, record]
@@ -216,13 +224,15 @@ class _Updater:
         self._add("build", self._digest, results.build_files(model, views, digests))
         folder.update(updates=updates, source=None, svraster=None)
 
-    def _add_groups(self, updated: UpdatedGroups) -> None:
+    def _add_groups(self, updated: UpdatedGroups, detections: Detections) -> None:
         if not updated.groups.count:
             raise CaptureError(
                 "these frames would leave no object in the scene.", "Check that they show the same place."
             )
         observations = {**self._earlier_groups[1], **updated.observations}
-        files = results.group_files(updated.groups, {id_: observations[id_] for id_ in updated.groups.ids})
+        observations = {id_: observations[id_] for id_ in updated.groups.ids}
+        masks = self._earlier_masks | masks_on_voxels([*detections.earlier_keyframes, *detections.keyframes])
+        files = results.group_files(updated.groups, observations, masks)
         self._add("group", self._fingerprint("group"), files)
 
     def _add_captions(self, updated: UpdatedGroups, models: StageModels) -> None:
@@ -261,6 +271,10 @@ class _Updater:
     def _digest(self) -> str:
         """The fingerprint of the earlier voxels and of this capture."""
         return fingerprint(self.before.stored.folder.record("build").files, self.capture.digest)
+
+    @cached_property
+    def _earlier_masks(self) -> dict[str, Masks]:
+        return results.load_masks(self.before.stored.folder, {own.name for own in self.before.frames})
 
     @cached_property
     def _earlier_groups(self) -> tuple[Groups, Observations]:

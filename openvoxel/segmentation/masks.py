@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -52,7 +52,10 @@ class Masks:
     @classmethod
     def stored(cls, store: Checkpoints, name: str, size: tuple[int, int]) -> Masks | None:
         """The masks that the store holds under this name, or None unless they are sound and of ``size``."""
-        arrays = store.load(name) or {}
+        return cls.unpacked(store.load(name) or {}, size)
+
+    @classmethod
+    def unpacked(cls, arrays: Mapping[str, np.ndarray], size: tuple[int, int]) -> Masks | None:
         with suppress(KeyError, TypeError, ValueError, IndexError, zlib.error):
             count = int(arrays["shape"][2])
             kind = np.min_scalar_type(count)
@@ -85,6 +88,13 @@ class Masks:
 
     def with_atoms(self, atoms: np.ndarray) -> Masks:
         return replace(self, atoms=atoms)
+
+    def within(self, kept: np.ndarray) -> Masks:
+        """The same masks, but only on the [H, W] ``kept`` pixels."""
+        members = np.pad(self.members, ((0, 0), (0, int(self.members.any(axis=0).all()))))
+        empty = members.any(axis=0).argmin()
+        atoms = np.where(kept, self.atoms, empty).astype(np.min_scalar_type(members.shape[1]))
+        return Masks(atoms, members, self.scores)
 
     def flattened(self, size_bonus: float, least_share: float) -> np.ndarray:
         """[A] one mask for each atom, numbered from 1; 0 = none. The surer and larger mask wins an overlap.

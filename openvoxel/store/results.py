@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -18,6 +18,7 @@ from openvoxel.scenemap.embeddings import Embeddings
 from openvoxel.scenemap.entries import SceneMap
 from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.observations import Observation, Observations
+from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import ModelSettings
 from openvoxel.store import frame_records
 from openvoxel.store.checkpoints import pack_arrays
@@ -29,6 +30,7 @@ from openvoxel.voxels.model import VoxelModel, VoxelSpace
 VIEWS = "views.json"
 DIGESTS = "digests.json"
 GROUP_NOTES = "groups.json"
+MASKS = "masks.safetensors"
 EMBEDDINGS = "evidence.safetensors"
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Side = Annotated[int, Field(ge=1, le=2048)]
@@ -51,9 +53,10 @@ class _GroupNotes(BaseModel):
     partial: list[int]
     # In the order of their runs in `observations.safetensors`: the id, the view, and the mask's shape.
     observations: list[tuple[int, str, _Side, _Side]]
+    keyframes: list[tuple[str, _Side, _Side]] = []  # those of `masks.safetensors`: the view, and the shape
 
 
-def group_files(groups: Groups, observations: Observations) -> dict[str, bytes]:
+def group_files(groups: Groups, observations: Observations, masks: Mapping[str, Masks]) -> dict[str, bytes]:
     arrays = {"voxel_ids": groups.voxel_ids, "voxel_parts": groups.voxel_parts, "parents": groups.parents}
     if groups.numbers is not None:
         arrays |= {"numbers": groups.numbers, "given": np.array([groups.last_id], np.int32)}
@@ -63,6 +66,7 @@ def group_files(groups: Groups, observations: Observations) -> dict[str, bytes]:
         "flatness": groups.flatness,
         "partial": sorted(groups.partial),
         "observations": [(id_, own.view, *own.shape) for id_, own in seen],
+        "keyframes": [(name, *own.atoms.shape) for name, own in masks.items()],
     }
     runs = {
         "edges": np.concatenate([own.edges for _, own in seen]),
@@ -72,6 +76,9 @@ def group_files(groups: Groups, observations: Observations) -> dict[str, bytes]:
         "groups.safetensors": pack_arrays({name: own for name, own in arrays.items() if own is not None}),
         GROUP_NOTES: _GroupNotes.model_validate(notes).model_dump_json().encode(),
         "observations.safetensors": pack_arrays(runs),
+        MASKS: pack_arrays(
+            {f"{row}.{key}": a for row, own in enumerate(masks.values()) for key, a in own.packed().items()}
+        ),
     }
 
 
@@ -146,6 +153,20 @@ def load_for_captions(folder: SceneFolder, frames: Collection[str]) -> tuple[Gro
     return replace(
         groups, structure=structure, flatness=notes.flatness, partial=frozenset(notes.partial)
     ), observations
+
+
+def load_masks(folder: SceneFolder, frames: Collection[str]) -> dict[str, Masks]:
+    """The masks of each keyframe."""
+    packed, masks = defaultdict[str, dict[str, np.ndarray]](dict), {}
+    with folder.parsing():
+        keyframes = folder.read_json("group", GROUP_NOTES, _GroupNotes).keyframes
+        for key, array in folder.read_arrays("group", MASKS).items() if keyframes else ():
+            packed[key.partition(".")[0]][key.partition(".")[2]] = array
+        for row, (name, height, width) in enumerate(keyframes):
+            if name not in frames or (own := Masks.unpacked(packed[str(row)], (width, height))) is None:
+                raise ValueError("a mask does not fit its view")
+            masks[name] = own
+    return masks
 
 
 def load_embeddings(folder: SceneFolder) -> tuple[Embeddings, ModelSettings]:

@@ -18,6 +18,7 @@ PATCH_LEVELS = 3
 
 @dataclass(frozen=True, eq=False)
 class Novelty:
+    shown: np.ndarray  # [N] bool: by the later cameras
     newly_shown: np.ndarray  # [N] bool
     appeared: np.ndarray  # [N] bool: new surface in space that earlier cameras saw to be empty
 
@@ -52,4 +53,4 @@ def novelty(
                 in_front[patch_of[voxels[new & behind.cpu().numpy()]]] = True
     # A patch of a few pixels is counted too roughly to compare.
     better = most_pixels[1] > options.better_view * (most_pixels[0] + 1)
-    return Novelty(is_new | better[patch_of], is_new & in_front[patch_of])
+    return Novelty(most_pixels[1][patch_of] > 0, is_new | better[patch_of], is_new & in_front[patch_of])

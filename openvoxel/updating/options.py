@@ -20,7 +20,6 @@ class UpdateOptions:
     grown: float = 0.35  # of an object that is newly shown, from which it is captioned again
     # Change detection:
     least_emptied: float = 0.15  # of a thing, below which too little of it was looked at
-    displaced: float = 0.3  # of what was looked at, seen to be empty: the thing may have moved
-    gone: float = 0.55  # likewise: unless it is found elsewhere, it is gone
+    left: float = 0.6  # of what was looked at, seen to be empty: the thing has moved, or else is gone
     size_ratio: float = 1.6  # the most between two sightings of one thing
     alike: float = 0.85  # the cosine between their embeddings, unless they have one name

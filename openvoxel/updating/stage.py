@@ -24,9 +24,11 @@ from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.observations import Observations
 from openvoxel.segmentation.crops import CropEmbedder
 from openvoxel.segmentation.keyframes import KeyframeOptions, choose_keyframes
+from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import MAX_CAPTION_VIEWS
 from openvoxel.updating.association import Association, Labelling, associate
 from openvoxel.updating.change_detection import Instance, emptied_shares, reidentify
+from openvoxel.updating.earlier_keyframes import covisible_keyframes
 from openvoxel.updating.novelty import Novelty, novelty
 from openvoxel.updating.options import UpdateOptions
 from openvoxel.updating.relabelling import relabelled
@@ -43,6 +45,7 @@ class EarlierScene:
 
     rasterizer: Rasterizer
     cameras: Sequence[Camera]
+    segmented: Sequence[tuple[Frame, Masks]]  # the keyframes
     groups: Groups  # with what grouping noted of them
     embeddings: np.ndarray  # [O, D] of the crops, in the groups' order
     last_id: int  # the highest that groups or corrections have given
@@ -55,6 +58,7 @@ class Detections:
 
     groups: Groups
     keyframes: list[Keyframe]
+    earlier_keyframes: list[Keyframe]  # those that show some of the same surface
     novelty: Novelty
 
 
@@ -85,10 +89,11 @@ def detect(
     wanted = np.where(new.appeared, options.appeared_weight, new.newly_shown)
     cover = KeyframeOptions(min_frames=0)
     chosen = choose_keyframes(frames, rasterizer, max_keyframes, cover, progress, wanted) if frames else []
+    segmented = progress.track("Laying earlier masks on the voxels", earlier.segmented)
+    voters = covisible_keyframes(segmented, earlier.rasterizer, rasterizer, new.shown, options)
     if not chosen:
-        return Detections(Groups(np.zeros(len(is_new), np.int32)), [], new)
-    groups, keyframes = grouper.group_keyframes(rasterizer, chosen)
-    return Detections(groups, keyframes, new)
+        return Detections(Groups(np.zeros(len(is_new), np.int32)), [], voters, new)
+    return Detections(*grouper.group_keyframes(rasterizer, chosen, voters), voters, new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,11 +118,12 @@ class GroupUpdater:
         emptied = emptied_shares(
             before.voxel_ids, earlier_areas, extension.emptied, extension.confirmed, options
         )
-        things = [id_ for id_ in before.wholes if id_ not in before.structure]
-        moves = self._moves([id_ for id_ in things if emptied[id_] > options.displaced])
-        left = {id_ for id_ in things if emptied[id_] > options.gone} | {was.id for was, _ in moves}
+        left = [id_ for id_ in before.wholes if id_ not in before.structure and emptied[id_] > options.left]
+        shares = {id_: round(float(emptied[id_]), 2) for id_ in before.wholes if emptied[id_]}
+        logger.info("The shares that are seen to be empty, by id: %s.", shares)
+        moves = self._moves(left)
 
-        has_left = np.isin(before.voxel_ids, [*left])
+        has_left = np.isin(before.voxel_ids, left)
         finest, wholes = (
             np.append(own * ~has_left, 0)[rows] for own in (before.finest_ids, before.voxel_ids)
         )
