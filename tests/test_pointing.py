@@ -13,12 +13,15 @@ from test_corrections import run_again, top_level_map
 from test_updates import middle, recorded, thing, without
 
 import openvoxel
+from openvoxel.capture.frames import find_frame
+from openvoxel.edits.lifting import LiftingOptions
 from openvoxel.edits.pieces import piece_of, rows_of
 from openvoxel.errors import QueryError
 from openvoxel.evaluation.metrics import mask_iou
 from openvoxel.geometry.masks import innermost_pixel
 from openvoxel.models.protocols import Proposal
 from openvoxel.pipeline import runner
+from openvoxel.pipeline.pointing import Pointer
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
 from openvoxel.scenemap.entries import Room, storeys_of
@@ -110,19 +113,23 @@ def test_a_piece_is_added_to_an_object(missed, id_of, pixel_of):
         scene.add_piece(ball, VIEW, [pixel_of("basketball")])
 
 
-def test_further_views_outvote_a_mask_that_spills(missed, pixel_of, segmenter, monkeypatch):
-    (scene, mug), true_masks, (x, y) = missed, segmenter.masks, pixel_of("blue mug")
+def test_further_photos_add_the_far_side_and_take_nothing_away(
+    scene, id_of, pixel_of, segmenter, monkeypatch
+):
+    scene.merge([id_of["wooden table"], id_of["cap"], id_of["basketball"]])
+    ball = scene.state.stored.groups.voxels_of([id_of["basketball"]])
+    clicks = scene.state, find_frame(scene.state.frames, VIEW), [pixel_of("basketball")], []
+    pointer, true_masks = Pointer(scene.settings, Models(segmenter), Progress()), segmenter.masks
+    near_side, whole = (pointer.lifted(*clicks, LiftingOptions(views=views)).rows for views in (0, 4))
+    assert ball[near_side].sum() < 0.8 * ball.sum() and ball[whole].sum() > 0.95 * max(ball.sum(), len(whole))
 
-    def masks(camera, ids, wholes):
-        if segmenter.prepared[-1] == VIEW:
-            ids = np.where(np.roll(ids == ids[y, x], 8, axis=1), ids[y, x], ids)
-        return true_masks(camera, ids, wholes)
+    def striped(camera, ids, wholes):
+        return true_masks(camera, np.where(np.arange(ids.shape[1]) % 4, ids, 99), wholes)
 
-    true_mask = scene.point(VIEW, [(x, y)])
-    monkeypatch.setattr(segmenter, "masks", masks)
-    scene.reload()
-    assert mask_iou(scene.point(VIEW, [(x, y)]), true_mask) < 75
-    assert overlap(scene, scene.cut(VIEW, [(x, y)]).ids[0], mug) > 85
+    monkeypatch.setattr(segmenter, "masks", striped)  # the first photo is encoded already
+    lifted = pointer.lifted(*clicks)
+    shown = np.intersect1d(near_side, scene.state.rasterizer.trace(scene.camera(VIEW)).voxels())
+    assert len(lifted.observations) > 2 and np.isin(shown, lifted.rows).all()
 
 
 def test_further_clicks_choose_among_nested_things_or_reshape_the_mask(scene, tabletop, capture, pixel_of):

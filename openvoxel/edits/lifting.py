@@ -1,7 +1,8 @@
 """Lifts a mask on one photo to voxels, and propagates it to photos that show the thing's other sides.
 
-Each further view is segmented where the voxels found so far project. The views then vote on the voxels that
-they see, and a voxel that none of them sees follows its nearest neighbour.
+The mask settles the voxels that its own photo sees. Each further view is segmented where the voxels found so
+far project, and adds voxels that the first does not see. One such view alone keeps none out, since its mask
+is often only a piece of the thing. Any other voxel follows its nearest neighbour.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ class LiftingOptions:
     views: int = 4  # further photos that are segmented
     best_angle: float = 60.0  # degrees from the nearest view so far; at twice that, a view shares nothing
     min_iou: float = 0.5  # of a further view's mask with the votes so far, on the voxels that both see
-    first_weight: float = 1.5  # of the user's own view: it outvotes one further view, and not two
+    min_against: int = 2  # further views that must see a voxel outside the thing to keep it out
     depth_tolerance: float = 2.5  # voxels: how far from the rendered depth a voxel counts as seen
     margin: float = 0.5  # of the diameter of what the first view shows: how far the thing may reach beyond it
     fill_reach: float = 0.15  # of that diameter: how far from any seen voxel an unseen one may join the thing
@@ -75,9 +76,13 @@ class MaskLifter:
         diameter = np.linalg.norm(np.ptp(self.centers[front], axis=0)) + self.sizes[front].max()
         near = rows_within(self.centers, self.centers[front], options.margin * diameter)
         seen, pixels = self._seen(near, frame.camera, depth)
-        votes = np.zeros(len(near))
-        votes[seen] = np.where(mask[pixels], options.first_weight, -options.first_weight)
-        votes[np.isin(near, front)] = options.first_weight
+        first, added, against = np.zeros((3, len(near)), int)
+        first[seen] = np.where(mask[pixels], 1, -1)
+        first[np.isin(near, front)] = 1
+
+        def votes() -> np.ndarray:
+            """For each near voxel, 1 if it is of the thing, -1 if it is not, and 0 if that is open."""
+            return np.select([first != 0, added > 0, against >= options.min_against], [first, 1, -1])
 
         values, directions = self._view_values(front, diameter)
         used = [unit(frame.camera.position - self.centers[front].mean(axis=0))]
@@ -90,11 +95,12 @@ class MaskLifter:
             values[best] = 0
             depth = masked_hits(self.rasterizer, other).depth.cpu().numpy()
             seen, pixels = self._seen(near, other.camera, depth)
-            if (found := self._mask_in(other, pixels, votes[seen])) is not None:
-                votes[seen] += np.where(found[pixels], 1, -1)
+            if (found := self._mask_in(other, pixels, votes()[seen])) is not None:
+                added[seen] += found[pixels]
+                against[seen] += ~found[pixels]
                 used.append(directions[best])
                 observations.append(Observation.of(other.name, found))
-        return LiftedMask(self._connected(self._filled(near, votes, diameter)), observations)
+        return LiftedMask(self._connected(self._filled(near, votes(), diameter)), observations)
 
     def _seen(
         self, rows: np.ndarray, camera: Camera, depth: np.ndarray
