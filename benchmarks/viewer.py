@@ -50,7 +50,7 @@ def use(page: httpx2.Client, text: str) -> None:
                 np.subtract(pose["eye"], pose["target"])
             )
             page.post("/viewer/picture", json=look | {"pose": pose | {"eye": eye.tolist()}})
-    for what in ("the first search, which loads the models", "a later search, with the pose that frames it"):
+    for what in ("the first search", "a later search, with the pose that frames it"):
         with timed(what):
             answer = page.post("/viewer/search", json={"text": text, "look": look, "own_pose": pose}).json()
     with timed("the answer's picture"):

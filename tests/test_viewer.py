@@ -23,7 +23,7 @@ from openvoxel.synthetic.house import House
 from openvoxel.viewer.viewer import viewing
 
 MARKUP = '<img src=x onerror="document.title=1"> **bold** {7*7}'
-PATIENCE = 25_000  # milliseconds; the browser draws in software
+PATIENCE = 60_000  # milliseconds; the browser draws in software
 FLAGS = [
     "--enable-unsafe-swiftshader",
     "--disable-background-networking",

@@ -21,7 +21,7 @@ async function search() {
 }
 
 const find = () =>
-  act(hasSearched ? "Searching\u2026" : "Searching\u2026 The first search loads the models.", search);
+  act(hasSearched ? "Searching\u2026" : "Searching\u2026 The first search may load a model.", search);
 
 onSubmit(byId("search"), find);
 box.addEventListener("input", () => ask("/viewer/warm-up", {}).catch(report), { once: true });
