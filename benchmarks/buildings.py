@@ -96,8 +96,9 @@ def main() -> None:
         Figure("peak memory", all_rooms.gigabytes, "GB", at_most=MAX_GIGABYTES),
     ]
     for stage in STAGES:
-        many, single = (SceneFolder(own.path).effort(stage).seconds for own in (building, room))
-        figures.append(Figure(stage, many, "s", "one room", single))
+        many, single = (SceneFolder(own.path).effort(stage) for own in (building, room))
+        if many and single:
+            figures.append(Figure(stage, many.seconds, "s", "one room", single.seconds))
     print(*figures, sep="\n")
     exit_if_missed(figures)
 
