@@ -46,6 +46,12 @@ class Server:
     def cpu_seconds(self) -> float:
         return float(sum(self.process.cpu_times()[:2]))
 
+    def megabytes(self) -> tuple[float, float]:
+        """The resident memory: its own, and that of mapped files, which the system can take back."""
+        memory = self.process.memory_info()
+        mapped = getattr(memory, "shared", 0)  # only Linux tells
+        return (memory.rss - mapped) / 1e6, mapped / 1e6
+
 
 @contextmanager
 def served(scene: Path, options: Sequence[str]) -> Iterator[Server]:
@@ -160,13 +166,14 @@ def keep_busy(server: Server, minutes: float, pause: float) -> list[Figure]:
         try:
             for _ in range(round(60 * minutes)):
                 time.sleep(1)
-                megabytes.append(server.process.memory_info().rss / 1e6)
+                megabytes.append(server.megabytes())
         finally:
             ended.set()
         successes = [success for own in clients for success in own]
-    tenths = [float(np.median(part)) for part in np.array_split(megabytes, 10)]
+    tenths, mapped = np.transpose([np.median(part, axis=0) for part in np.array_split(megabytes, 10)])
     print(f"{len(successes)} requests took {server.cpu_seconds() - cpu:.0f} CPU s of the server.")
-    print("Its memory in each tenth of the time, in MB:", *(f"{value:.0f}" for value in tenths))
+    print("Its own memory in each tenth of the time, in MB:", *(f"{value:.0f}" for value in tenths))
+    print("Mapped files besides:", *(f"{value:.0f}" for value in mapped))
     return [
         Figure("errors", successes.count(False), "", at_most=0),
         # In the first two tenths, routes still load what they need.
@@ -185,7 +192,7 @@ def main() -> None:
     texts = [row["text"] for row in json.loads(arguments.texts.read_bytes())] if arguments.texts else []
     print(machine())
     with served(arguments.scene, options) as server:
-        memory = server.process.memory_info().rss / 1e6
+        memory = sum(server.megabytes())
         print(f"The server is ready after {server.cpu_seconds():.1f} CPU s, and holds {memory:.0f} MB.")
         if arguments.minutes:
             figures = keep_busy(server, arguments.minutes, arguments.pause)

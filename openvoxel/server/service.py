@@ -20,6 +20,7 @@ from openvoxel.export.drawing import numbered, overlay
 from openvoxel.export.goal_files import as_document, goal_picture
 from openvoxel.geometry.camera import Camera
 from openvoxel.messages import FrontEnd, Message
+from openvoxel.models.loading import trim_heap
 from openvoxel.navigation.object_goals import ObjectGoal
 from openvoxel.retrieval.plan import Plan
 from openvoxel.scene import Scene
@@ -98,9 +99,16 @@ class Service:
                 scene.query(plan=WARMING_PLAN)
                 _ = scene.state.shapes
 
-        # In two steps, so that a query which arrives meanwhile does not wait for the second.
+        def map_the_floor(scene: Scene) -> None:
+            with suppress(OpenVoxelError):  # a scene without a scale, a floor or objects has no such goals
+                if smallest := min(scene.objects, key=lambda own: own.voxels, default=None):
+                    scene.goal(id_=smallest.id, remember=False)
+
+        # In steps, so that a query which arrives meanwhile does not wait for them all.
         self.live.run(load_for_queries)
         self.live.run(lambda scene: scene.state.rasterizer)
+        self.live.run(map_the_floor)
+        trim_heap()  # what an earlier state and the loading have freed goes back to the system
 
     @contextmanager
     def kept_warm(self) -> Iterator[None]:
