@@ -119,7 +119,7 @@ def test_the_view_decides_between_equals_only(room):
 @pytest.mark.parametrize(
     ("text", "value", "sentence"),
     [
-        ("How many jars are on the bench?", 2, "There are 2: jar (2)."),
+        ("How many jars are on the bench?", 2, 'There are 2, each listed as "jar".'),
         ("how many pianos are there", 0, "There are none."),
         ("Is there a hammer on the bench?", True, "Yes, there is one: hammer."),
         ("is the hammer on the rack", False, "No, there is none."),

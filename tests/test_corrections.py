@@ -40,6 +40,7 @@ def run_again(scene, capture, segmenter, changes, **options):
         ("left speaker", "the left speaker"),
         ("box on the left", "box on the left"),
         ("old trophy", "trophies"),
+        ("old trophies", "the trophy"),
         ("奖杯", "奖杯"),
     ],
 )

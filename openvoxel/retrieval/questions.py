@@ -97,10 +97,12 @@ def _size(plan: Plan, entry: SceneObject, scale: float) -> tuple[Value, str]:
 
 
 def _listed(entries: list[SceneObject]) -> str:
-    """The words that follow "there" in an answer, such as "are 2: chair (2)"."""
+    """The words that follow "there" in an answer, such as "are 3: chair (2), stool"."""
     if len(entries) == 1:
         return f"is one: {', '.join(filter(None, [entries[0].category, _place(entries[0])]))}"
     counts = Counter(entry.category for entry in entries).most_common()
+    if len(counts) == 1:
+        return f'are {len(entries)}, each listed as "{counts[0][0]}"'
     kinds = [name + f" ({count})" * (count > 1) for name, count in counts[:NAMED_KINDS]]
     listed = ", ".join(kinds + ["and others"] * (len(counts) > NAMED_KINDS))
     return f"are {len(entries)}: {listed}" if entries else "are none"
