@@ -210,21 +210,19 @@ def test_the_command_prints_json_and_refuses_what_cannot_update(story, cli, tmp_
         scene.update(story["folder"] / "later", settings={"models.segmenter": "another"})
 
 
-def association(earlier, later, newly, fixed=()):
+def association(earlier, later, overruling, fixed=()):
     labellings = (Labelling(np.array([*map(int, own)]), {}) for own in (earlier, later))
-    return associate(
-        *labellings, np.ones(len(newly)), np.array([*map(int, newly)], bool), fixed, UpdateOptions()
-    )
+    return associate(*labellings, np.ones(len(later)), overruling, fixed, UpdateOptions())
 
 
 def test_the_better_view_joins_and_cuts_but_not_what_the_user_corrected():
-    assert association("11122", "11111", "11111").joined == {2: 1}
-    assert association("11122", "11111", "00000").joined == {}
-    assert association("11122", "11111", "11111", fixed=[2]).joined == {}
-    assert association("11111", "11122", "11111").new == [2]
-    for kept in (association("11111", "11122", "00000"), association("11111", "11122", "11111", fixed=[1])):
+    assert association("11122", "11111", [1]).joined == {2: 1}
+    assert association("11122", "11111", []).joined == {}
+    assert association("11122", "11111", [1], fixed=[2]).joined == {}
+    assert association("11111", "11122", [1, 2]).new == [2]
+    for kept in (association("11111", "11122", []), association("11111", "11122", [1, 2], fixed=[1])):
         assert (kept.new, kept.same) == ([], {1: 1, 2: 1})
-    grown = association("110000", "111122", "001111")
+    grown = association("110000", "111122", [2])
     assert (grown.same, grown.new) == ({1: 1}, [2])
 
 

@@ -56,7 +56,7 @@ def update(
         return
     rows = [
         (kind, own.id, own.category, point(own.center), _remark(own))
-        for kind in ("added", "moved", "gone", "grown", "joined")
+        for kind in ("added", "moved", "gone", "grown", "separated", "joined")
         for own in getattr(found, kind)
     ]
     if rows:

@@ -159,7 +159,8 @@ class _Updater:
         after = SceneState(stored, read_corrections(folder))
         moved = [*updated.motions, *remapped.moved]
         grown = updated.earlier_weights.keys() - moved
-        return changes.between(self.before.scene_map, after.saved_map or after.scene_map, moved, grown)
+        scene_map = after.saved_map or after.scene_map
+        return changes.between(self.before.scene_map, scene_map, moved, grown, updated.separated)
 
     def _named(self, frames: Sequence[Frame]) -> list[Frame]:
         """Each under its own name, unless the scene has views of such names."""

@@ -36,16 +36,24 @@ class Changes(BaseModel):
     moved: list[Change] = []
     gone: list[Change] = []
     grown: list[Change] = []  # much more of these was seen, so they were captioned again
+    separated: list[Change] = []  # these were there before, as a piece of another thing or of none
     joined: list[Change] = []  # these turned out to be pieces of another thing
 
     def between(
-        self, before: SceneMap, after: SceneMap, moved: Collection[int], grown: Collection[int]
+        self,
+        before: SceneMap,
+        after: SceneMap,
+        moved: Collection[int],
+        grown: Collection[int],
+        separated: Collection[int],
     ) -> Changes:
         """With the things that differ between two maps. Floors, walls and parts are not listed."""
         was, now = ({own.id: own for own in map_.objects if own.kind == "thing"} for map_ in (before, after))
         earlier, entries = before.by_id, after.by_id
+        new = [id_ for id_ in now if id_ not in earlier]
         lists = {
-            "added": [Change.of(own) for id_, own in now.items() if id_ not in earlier],
+            "added": [Change.of(now[id_]) for id_ in new if id_ not in separated],
+            "separated": [Change.of(now[id_]) for id_ in new if id_ in separated],
             "moved": [
                 Change.of(now[id_], own.center) for id_, own in was.items() if id_ in moved and id_ in now
             ],

@@ -20,11 +20,12 @@ def covisible_keyframes(
     before: Rasterizer,
     after: Rasterizer,
     shown: np.ndarray,
+    is_new: np.ndarray,
     options: UpdateOptions,
 ) -> list[Keyframe]:
     """The keyframes that see some of the [N] voxels that later frames have ``shown``.
 
-    A pixel whose depth is another one after the update shows no voxel: its masks are of what was there.
+    A pixel that meets a new voxel, or has another depth now, shows none: its masks are of what was there.
     """
     keyframes = []
     for frame, masks in segmented:
@@ -32,7 +33,8 @@ def covisible_keyframes(
         if shown[voxels[voxels >= 0]].any():
             camera = frame.camera.resized(*masks.atoms.shape[::-1])
             hits, earlier = after.trace(camera), before.trace(camera).depth
-            same = ((hits.depth - earlier).abs() < options.in_front * earlier).cpu().numpy()
-            voxels = np.where(same, hits.voxels(), -1)
+            voxels = hits.voxels()
+            same = ((hits.depth - earlier).abs() < options.in_front * earlier).cpu().numpy() & ~is_new[voxels]
+            voxels = np.where(same, voxels, -1)
             keyframes.append(Keyframe(frame, voxels, masks.within(same), votes_only=True))
     return keyframes

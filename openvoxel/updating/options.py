@@ -11,8 +11,10 @@ class UpdateOptions:
     better_view: float = 3.0  # how many times the pixels a later view needs, to show a known surface anew
     in_front: float = 0.03  # the share of the depth by which a new surface hides an earlier one
     appeared_weight: float = 30.0  # of such a surface in the choice of keyframes, since it may be small
-    # Data association. These are shares of a surface's area:
-    mostly_new: float = 0.5  # of a later object that is newly shown, from which it overrules earlier ones
+    # Data association:
+    evidence: float = 0.5  # the later keyframes' share of the views of an object, from which they overrule
+    # These are shares of a surface's area:
+    mostly_new: float = 0.5  # of an object, on new voxels: it has been added, or has moved there
     contained: float = 0.4  # of an earlier object's shown surface, from which it is the later one
     least_overlap: float = 0.05  # of the smaller object, below which two only touch
     joined: float = 0.6  # of an earlier object, from which it becomes a part of the later one

@@ -24,7 +24,8 @@ def relabelled(
 ) -> tuple[Groups, dict[int, int]]:
     """The joined groups, and the id among them of each later object and part that was taken.
 
-    Both groups lie on the same voxels. Only newly shown voxels change their id, and none of a ``fixed`` one.
+    Both groups lie on the same voxels. An overruling object takes all its voxels but those of a ``fixed``
+    id. Any other takes only newly shown ones that have no id.
     """
     unused = count(earlier.last_id + 1)
     id_of = association.same | {own: next(unused) for own in association.new}
@@ -33,8 +34,8 @@ def relabelled(
         earlier.voxel_ids
     ]
     is_fixed = np.isin(earlier.voxel_ids, [earlier.whole_of(id_) for id_ in fixed])
-    may_change = (now == 0) | (np.isin(later.voxel_ids, [*association.overruling]) & ~is_fixed)
-    taken = newly_shown & may_change & (wanted > 0) & (wanted != now)
+    overruled = np.isin(later.voxel_ids, [*association.overruling]) & ~is_fixed
+    taken = (overruled | (newly_shown & (now == 0))) & (wanted > 0) & (wanted != now)
 
     whole, part = (np.bincount(later.finest_ids, areas * own, later.last_id + 1) for own in (True, taken))
     id_of |= {

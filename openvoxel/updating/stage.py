@@ -26,7 +26,7 @@ from openvoxel.segmentation.crops import CropEmbedder
 from openvoxel.segmentation.keyframes import KeyframeOptions, choose_keyframes
 from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import MAX_CAPTION_VIEWS
-from openvoxel.updating.association import Association, Labelling, associate
+from openvoxel.updating.association import Association, Labelling, associate, evidence_shares
 from openvoxel.updating.change_detection import Instance, emptied_shares, reidentify
 from openvoxel.updating.earlier_keyframes import covisible_keyframes
 from openvoxel.updating.novelty import Novelty, novelty
@@ -70,6 +70,7 @@ class UpdatedGroups:
     observations: Observations  # in the later frames, of the ids that need a caption
     earlier_weights: dict[int, float]  # of those that had one: what its embedding counts against the new
     motions: dict[int, np.ndarray]  # 4x4 by which each moved thing went
+    separated: set[int]  # the new ids whose surface the scene had already
 
 
 def detect(
@@ -90,7 +91,7 @@ def detect(
     cover = KeyframeOptions(min_frames=0)
     chosen = choose_keyframes(frames, rasterizer, max_keyframes, cover, progress, wanted) if frames else []
     segmented = progress.track("Laying earlier masks on the voxels", earlier.segmented)
-    voters = covisible_keyframes(segmented, earlier.rasterizer, rasterizer, new.shown, options)
+    voters = covisible_keyframes(segmented, earlier.rasterizer, rasterizer, new.shown, is_new, options)
     if not chosen:
         return Detections(Groups(np.zeros(len(is_new), np.int32)), [], voters, new)
     return Detections(*grouper.group_keyframes(rasterizer, chosen, voters), voters, new)
@@ -130,7 +131,7 @@ class GroupUpdater:
         # What is left of such a thing goes with it, but for the surface that it stood on.
         kept = ~np.append(has_left & ~extension.confirmed, False)[rows] | (later.voxel_ids > 0)
         newly_shown = newly_shown | np.append(has_left, False)[rows]
-        association = self._association(wholes, newly_shown, {now.id: was.id for was, now in moves})
+        association = self._association(wholes, {now.id: was.id for was, now in moves})
         parent_of = {part: own for part, own in before.parent_of.items() if before.whole_of(part) not in left}
         groups, id_of = relabelled(
             Groups.of_finest(finest, parent_of, self.earlier.last_id),
@@ -141,13 +142,16 @@ class GroupUpdater:
             self.earlier.corrected,
         )
 
-        weights = self._earlier_weights(groups, newly_shown) | {was.id: 0.0 for was, _ in moves}
+        weights = self._earlier_weights(groups, newly_shown | (groups.voxel_ids != wholes)) | {
+            was.id: 0.0 for was, _ in moves
+        }
         wanted = [id_ for id_ in groups.ids if id_ in weights or id_ not in before.rows]
         observations = self._observations(groups, wanted, MAX_CAPTION_VIEWS)
         # A new id that no keyframe shows could not be captioned.
         unseen = [id_ for id_ in wanted if id_ not in observations and id_ not in before.rows]
         finest = np.where(np.isin(groups.finest_ids, unseen), 0, groups.finest_ids)
         partial = truncated_ids(extension.model, self.detections.keyframes, groups) if wanted else frozenset()
+        fresh = self._shares(groups.voxel_ids, np.append(has_left, True)[rows])
         groups = Groups.of_finest(finest[kept], groups.parent_of, groups.last_id)
         observations = {id_: own for id_, own in observations.items() if id_ in groups.rows}
         return UpdatedGroups(
@@ -157,6 +161,7 @@ class GroupUpdater:
             observations,
             {id_: weight for id_, weight in weights.items() if id_ in observations},
             {was.id: _translation(now.shape.center - was.shape.center) for was, now in moves},
+            {id_ for id_ in groups.wholes if id_ not in before.rows and fresh[id_] <= options.mostly_new},
         )
 
     def _moves(self, displaced: Sequence[int]) -> list[tuple[Instance, Instance]]:
@@ -192,14 +197,18 @@ class GroupUpdater:
             for id_, own, p in zip(ids, embeddings, nouns, strict=True)
         ]
 
-    def _association(self, wholes: np.ndarray, newly_shown: np.ndarray, moved: dict[int, int]) -> Association:
+    def _association(self, wholes: np.ndarray, moved: dict[int, int]) -> Association:
         later = self.detections.groups
+        shares = evidence_shares(
+            later.voxel_ids, self.detections.keyframes, self.detections.earlier_keyframes
+        )
+        overruling = {id_ for id_ in later.wholes if shares[id_] > self.options.evidence or id_ in moved}
         staying = np.where(np.isin(later.voxel_ids, [*moved]), 0, later.voxel_ids)
         found = associate(
             Labelling(wholes, self.earlier.groups.structure),
             Labelling(staying, later.structure),
             self._areas,
-            newly_shown,
+            overruling,
             self.earlier.corrected,
             self.options,
         )
@@ -210,7 +219,7 @@ class GroupUpdater:
             len(moved),
             len(found.same),
         )
-        return replace(found, same=found.same | moved, overruling=found.overruling | moved.keys())
+        return replace(found, same=found.same | moved)
 
     def _earlier_weights(self, groups: Groups, newly_shown: np.ndarray) -> dict[int, float]:
         """For each earlier thing that has grown, what its earlier views count against the later ones."""
