@@ -9,6 +9,7 @@ from doubles import ColourDescriber, Interrupted, Models, TrueSegmenter
 from openvoxel.errors import CaptureError, SceneError, SetupError
 from openvoxel.pipeline import runner
 from openvoxel.progress import Progress
+from openvoxel.relations.shapes import Shape
 from openvoxel.scene import Scene
 from openvoxel.scenemap.groups import Groups
 from openvoxel.store.folder import SceneFolder
@@ -16,6 +17,7 @@ from openvoxel.store.results import load_masks
 from openvoxel.synthetic.room import footprint
 from openvoxel.synthetic.things import TABLE_HEIGHT, bottle, plant
 from openvoxel.updating.association import Labelling, associate
+from openvoxel.updating.change_detection import Instance, reidentify
 from openvoxel.updating.options import UpdateOptions
 
 PLACE = np.array([0.0, 0.0, TABLE_HEIGHT])
@@ -224,6 +226,17 @@ def test_the_better_view_joins_and_cuts_but_not_what_the_user_corrected():
         assert (kept.new, kept.same) == ([], {1: 1, 2: 1})
     grown = association("110000", "111122", [2])
     assert (grown.same, grown.new) == ({1: 1}, [2])
+
+
+def test_a_thing_that_was_in_two_pieces_is_found_again_as_one():
+    def pole(id_, x, heights):
+        centers = np.array([(x, 0, z / 100) for z in heights])
+        return Instance(id_, Shape.of_voxels(centers, np.full(len(centers), 0.01)), np.eye(3)[id_], "post")
+
+    top, whole = pole(0, 0, range(100, 130)), pole(2, 2, range(130))
+    assert reidentify([top], [whole], UpdateOptions()) == []
+    foot = replace(pole(1, 0, range(100)), category="stick")
+    assert reidentify([top, foot], [whole], UpdateOptions()) == [(top, whole)]
 
 
 def test_groups_with_gaps_keep_their_nesting():

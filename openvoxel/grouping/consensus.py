@@ -16,6 +16,7 @@ import numpy as np
 from scipy.sparse import eye_array
 
 from openvoxel.capture.frames import Frame
+from openvoxel.geometry.masks import contingency_table
 from openvoxel.geometry.superpoints import normal_distance, superpoints
 from openvoxel.grouping import structure
 from openvoxel.grouping.best_views import membership
@@ -23,7 +24,7 @@ from openvoxel.grouping.boundaries import mask_boundaries, refine_boundaries
 from openvoxel.grouping.objects import ObjectExtractor, Objects
 from openvoxel.grouping.options import ConsensusOptions
 from openvoxel.grouping.parts import find_parts
-from openvoxel.grouping.projection import Keyframe, with_photos
+from openvoxel.grouping.projection import Keyframe, Prior, with_photos
 from openvoxel.grouping.recognition import Moments, Recogniser
 from openvoxel.grouping.region_graph import RegionGraph, one_hot
 from openvoxel.grouping.stage import numbers_by_size
@@ -111,13 +112,14 @@ class ConsensusGrouper:
         )
 
     def group_keyframes(
-        self, rasterizer: Rasterizer, chosen: Sequence[Frame], earlier: Sequence[Keyframe] = ()
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame], prior: Prior | None = None
     ) -> tuple[Groups, list[Keyframe]]:
-        """Segments exactly the ``chosen`` frames, and groups what they show. The ``earlier`` vote too."""
+        """Segments exactly the ``chosen`` frames, and groups the voxels that they show."""
         keyframes = self.keyframes(rasterizer, chosen)
         if not any(len(keyframe.masks) and keyframe.voxels.max() >= 0 for keyframe in keyframes):
             return Groups(np.zeros(len(rasterizer.model), np.int32)), keyframes
-        return self.extract(cluster(rasterizer.model, [*keyframes, *earlier], self.options)), keyframes
+        voters = [*keyframes, *(prior.keyframes if prior else ())]
+        return self.extract(cluster(rasterizer.model, voters, self.options), prior), keyframes
 
     def keyframes(self, rasterizer: Rasterizer, chosen: Sequence[Frame]) -> list[Keyframe]:
         """Segments the ``chosen`` frames, and aligns their masks with the voxels."""
@@ -128,7 +130,7 @@ class ConsensusGrouper:
             for frame, masks in self.progress.track("Laying masks on the voxels", [*found])
         ]
 
-    def extract(self, clustering: Clustering) -> Groups:
+    def extract(self, clustering: Clustering, prior: Prior | None = None) -> Groups:
         """Takes the objects, the structure and the parts from the merge tree, and labels the voxels."""
         keyframes, surface, labels, leaves, tree = clustering
         options, up = self.options, self.embedder.photos.up
@@ -146,7 +148,8 @@ class ConsensusGrouper:
             self.classifier,
         )
         least_pixels = max(1.0, self.settings.min_area * recogniser.frame_pixels)
-        objects = ObjectExtractor(tree, recogniser, least_pixels, options).objects()
+        known = contingency_table(recogniser.superpoint_of_voxel + 1, prior.kinds)[1:] if prior else None
+        objects = ObjectExtractor(tree, recogniser, least_pixels, options, known).objects()
         kinds = np.append(objects.kinds, structure.THING)[objects.labels]
         homes = zones.of_regions(leaves)
         planes = structure.wall_planes(kinds == structure.WALL, homes, labels, leaves.edges, surface, up)

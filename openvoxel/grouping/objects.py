@@ -13,7 +13,7 @@ from openvoxel.grouping import structure
 from openvoxel.grouping.affinity import Pieces, RegionSemantics
 from openvoxel.grouping.options import ConsensusOptions
 from openvoxel.grouping.recognition import Recogniser, Recognition
-from openvoxel.grouping.region_graph import RegionGraph
+from openvoxel.grouping.region_graph import RegionGraph, one_hot
 from openvoxel.grouping.structure import THING
 from openvoxel.grouping.tree import MergeTree, agglomerate, by_size
 from openvoxel.scenemap.hierarchy import rows_by_id
@@ -25,6 +25,7 @@ SAME_NODE = 0.7  # the share of an ancestor from which a node is only another ou
 BETTER_OUTLINED = 0.04  # the lead in mask support by which a node stands out from the piece around it
 USUAL_SIZE = 0.02  # the share of a picture at which a region's size is evidence neither way
 SIZE_RANGE = (-2, 1)  # the log ratios to that size between which size counts as evidence
+KNOWN_FLATNESS = 0.5  # from which a region that was a floor, a wall or a ceiling stays one
 OBJECT_VIEWS = 3
 AFFINITY_STEPS = np.array([0.3, 0.15, 0])  # added to the threshold in turn, so the surest pairs join first
 FRAGMENT_AFFINITIES = (0.1, -0.05, -0.2)
@@ -44,6 +45,9 @@ class ObjectExtractor:
     recogniser: Recogniser
     least_pixels: float  # of an object, in its best frame
     options: ConsensusOptions
+    known_kinds: np.ndarray | None = (
+        None  # [S, kinds] each superpoint's voxels, by their kind before an update
+    )
 
     def objects(self) -> Objects:
         """Merges pieces by their affinity in three rounds, and classifies each merged region anew.
@@ -167,6 +171,11 @@ class ObjectExtractor:
                 classifier,
                 self.options,
             )
+        if self.known_kinds is not None:
+            # An update's keyframes aim at what is new, so a plain wall's crops show mostly what is before it.
+            known = (one_hot(labels).T @ self.known_kinds).argmax(axis=1)
+            stays = (kinds == THING) & (known != THING) & (recognition.flatness > KNOWN_FLATNESS)
+            kinds[stays], confidences[stays] = known[stays], recognition.flatness[stays]
         return kinds, confidences
 
 

@@ -17,7 +17,7 @@ from openvoxel.capture.frames import Frame, evenly_spaced
 from openvoxel.checkpoints import Checkpoints, digest
 from openvoxel.geometry.masks import contingency_table, iou_table
 from openvoxel.grouping.centroid_field import CentroidField
-from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.projection import Keyframe, Prior
 from openvoxel.grouping.stage import numbers_by_size
 from openvoxel.models.protocols import Proposal, SegmentedPhoto, Segmenter
 from openvoxel.models.workers import THIS_PROCESS, ModelJob, Workers
@@ -70,9 +70,9 @@ class PaperGrouper:
         return self.group_keyframes(rasterizer, [frames[row] for row in rows])
 
     def group_keyframes(
-        self, rasterizer: Rasterizer, chosen: Sequence[Frame], earlier: Sequence[Keyframe] = ()
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame], prior: Prior | None = None
     ) -> tuple[Groups, list[Keyframe]]:
-        """The ``earlier`` keyframes are not used, since a merge prompts the segmenter on their photos."""
+        """The ``prior`` is not used, since a merge prompts the segmenter on each keyframe's photo."""
         # In one process, a photo's encoding serves both its grid and its merges.
         if self.workers is not THIS_PROCESS:
             deque(self.workers.run(self.make_segmenter, self._grid_jobs(chosen), self.masks), maxlen=0)

@@ -73,6 +73,14 @@ class Keyframe:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """What a scene knows already of the voxels that an update groups."""
+
+    keyframes: Sequence[Keyframe]  # which only vote
+    kinds: np.ndarray  # [N] as grouping.structure numbers them; a thing's where nothing is known
+
+
 def with_photos(keyframes: Sequence[Keyframe]) -> list[Keyframe]:
     """In an update, these come first. The earlier keyframes that follow have only their masks."""
     return [keyframe for keyframe in keyframes if not keyframe.votes_only]

@@ -11,7 +11,7 @@ import numpy as np
 from openvoxel.capture.frames import Frame
 from openvoxel.errors import CaptureError
 from openvoxel.grouping.best_views import best_observations, truncated_ids
-from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.projection import Keyframe, Prior
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scenemap.groups import Groups
@@ -26,12 +26,9 @@ class Grouper(Protocol):
         ...
 
     def group_keyframes(
-        self, rasterizer: Rasterizer, chosen: Sequence[Frame], earlier: Sequence[Keyframe] = ()
+        self, rasterizer: Rasterizer, chosen: Sequence[Frame], prior: Prior | None = None
     ) -> tuple[Groups, list[Keyframe]]:
-        """As :meth:`group`, but it segments exactly the ``chosen`` frames.
-
-        The masks of ``earlier`` keyframes, which have no photos, may vote on what those frames show.
-        """
+        """As :meth:`group`, but it segments exactly the ``chosen`` frames, and may use a ``prior``."""
         ...
 
 

@@ -157,3 +157,7 @@ def wall_planes(
     while (grown := is_wall[first] & (planes[first] < 0) & (planes[second] >= 0)).any():
         planes[first[grown]] = planes[second[grown]]
     return planes
+
+
+def kind_named(name: str) -> int:
+    return next((kind for kind, own in NAMES.items() if own == name), FLOOR)  # the ground is a floor

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.structure import THING, kind_named
 from openvoxel.updating.options import UpdateOptions
 
 
@@ -88,6 +89,5 @@ def evidence_shares(ids: np.ndarray, later: Sequence[Keyframe], earlier: Sequenc
     return new / (new + old).clip(min=1e-30)
 
 
-def _kind(labelling: Labelling, id_: int) -> str:
-    name = labelling.structure.get(id_, ("thing",))[0]
-    return "floor" if name == "ground" else name
+def _kind(labelling: Labelling, id_: int) -> int:
+    return kind_named(labelling.structure[id_][0]) if id_ in labelling.structure else THING

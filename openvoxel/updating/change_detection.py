@@ -36,8 +36,9 @@ def reidentify(
     """Pairs of one thing before and after it was moved: alike in size and in looks, and else the nearest."""
     costs = np.full((len(displaced), len(appeared)), np.inf)
     for row, before in enumerate(displaced):
+        joint_size = _size_with_pieces(before, displaced)
         for column, after in enumerate(appeared):
-            misfit = abs(np.log(before.shape.size / after.shape.size))
+            misfit = min(abs(np.log(own / after.shape.size)) for own in (before.shape.size, joint_size))
             likeness = float(before.embedding @ after.embedding)
             if misfit < np.log(options.size_ratio) and (
                 likeness > options.alike or before.category == after.category
@@ -46,3 +47,9 @@ def reidentify(
                 costs[row, column] = (1 - likeness) + misfit / 4 + np.log1p(way) / 20
     rows, columns = linear_sum_assignment(costs.clip(max=1e3))
     return [(displaced[i], appeared[j]) for i, j in zip(rows, columns, strict=True) if costs[i, j] < np.inf]
+
+
+def _size_with_pieces(thing: Instance, displaced: Sequence[Instance]) -> float:
+    """A thing's size together with the others that touched it and left too, which may be pieces of it."""
+    tree, reach = thing.shape.tree, thing.shape.resolution
+    return Shape.union([own.shape for own in displaced if tree.query(own.shape.points)[0].min() < reach]).size

@@ -12,8 +12,9 @@ import torch
 
 from openvoxel.capture.frames import Frame
 from openvoxel.geometry.camera import Camera
+from openvoxel.grouping import structure
 from openvoxel.grouping.best_views import best_observations, truncated_ids
-from openvoxel.grouping.projection import Keyframe
+from openvoxel.grouping.projection import Keyframe, Prior
 from openvoxel.grouping.stage import Grouper
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
@@ -94,7 +95,11 @@ def detect(
     voters = covisible_keyframes(segmented, earlier.rasterizer, rasterizer, new.shown, is_new, options)
     if not chosen:
         return Detections(Groups(np.zeros(len(is_new), np.int32)), [], voters, new)
-    return Detections(*grouper.group_keyframes(rasterizer, chosen, voters), voters, new)
+    kinds = np.full(earlier.groups.last_id + 1, structure.THING, np.int8)
+    for id_, (name, _) in earlier.groups.structure.items():
+        kinds[id_] = structure.kind_named(name)
+    prior = Prior(voters, kinds[np.append(earlier.groups.voxel_ids, 0)[extension.earlier_rows]])
+    return Detections(*grouper.group_keyframes(rasterizer, chosen, prior), voters, new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,12 +242,12 @@ class GroupUpdater:
         """Adds what grouping noted: of a new id from the later groups, and of the others as it was."""
         before, later = self.earlier.groups, self.detections.groups
         source = {id_: own for own, id_ in id_of.items() if id_ not in before.rows and id_ in groups.rows}
-        structure = {id_: later.structure[own] for id_, own in source.items() if own in later.structure}
+        named = {id_: later.structure[own] for id_, own in source.items() if own in later.structure}
         flatness = {id_: later.flatness[own] for id_, own in source.items() if own in later.flatness}
         completed = {id_ for id_ in seen if id_ not in truncated}
         return replace(
             groups,
-            structure=structure | {i: own for i, own in before.structure.items() if i in groups.rows},
+            structure=named | {i: own for i, own in before.structure.items() if i in groups.rows},
             flatness=flatness | {i: own for i, own in before.flatness.items() if i in groups.rows},
             partial=frozenset(({*before.partial, *source} - completed) & groups.rows.keys()),
         )
