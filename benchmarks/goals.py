@@ -25,7 +25,7 @@ def main() -> None:
     arguments, figures = parser.parse_args(), []
     print(f"{machine()}; times are CPU seconds")
     for path in arguments.scenes:
-        scene, statuses, times = Scene(path), Counter[str](), []
+        scene, statuses, times = Scene(path), Counter[str](), list[float]()
         things = [entry.id for entry in scene.objects if entry.kind == "thing"]
         # The first call reads the voxels and, unless the folder has it, makes the floor map.
         for id_ in [things[0], *things]:

@@ -52,7 +52,7 @@ class Truth:
 
 
 def clicks_for(pointer: Pointer, frame: Frame, true: np.ndarray) -> tuple[list, list]:
-    on, off = [innermost_pixel(true)[0]], []
+    on, off = [innermost_pixel(true)[0]], list[tuple[int, int]]()
     while len(on + off) < CLICKS:
         mask = pointer.mask(frame, on, off)
         if iou((mask & true).sum(), mask.sum(), true.sum()) > GOOD_ENOUGH:

@@ -40,7 +40,7 @@ def use(page: httpx2.Client, text: str) -> None:
         pose = page.get(
             "/viewer/overview", params={"aspect": SIZE["width"] / SIZE["height"], "storey": 0}
         ).json()
-        look = SIZE | {"pose": pose, "chosen": [], "hidden": [], "mode": "colour", "cut_away": True}
+        look = dict[str, object](SIZE, pose=pose, chosen=[], hidden=[], mode="colour", cut_away=True)
         page.post("/viewer/picture", json=look)
     with timed("the points"):
         megabytes = len(page.get("/viewer/points", params={"mode": "colour"}).content) / 1e6

@@ -80,7 +80,7 @@ class FloorMap:
     def cells(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of the map's [P, 2 or 3] points lie on it, and the [2, P'] cells of those."""
         steps = self.steps(points)
-        inside = ((steps >= 0) & (steps < self.seen.shape)).all(axis=1)
+        inside = np.asarray(((steps >= 0) & (steps < self.seen.shape)).all(axis=1))
         return inside, steps[inside].astype(int).T
 
     def covered_by(self, points: np.ndarray) -> np.ndarray:

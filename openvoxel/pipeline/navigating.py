@@ -62,7 +62,8 @@ class Navigator:
         if not goals:
             return ObjectGoal(status="no_match", sentence="Nothing in the scene matches.", robot=robot)
         goal = min(goals, key=_rank)
-        goal.pose_stamped = goal.pose and self._pose_stamped(goal.pose, goal.floor_map, frame_id)
+        if goal.pose:
+            goal.pose_stamped = self._pose_stamped(goal.pose, goal.floor_map, frame_id)
         return goal
 
     def floor_map(self, robot: Robot, storey: int = 0) -> FloorMap:

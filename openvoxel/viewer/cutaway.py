@@ -117,7 +117,8 @@ class _Columns:
         """Whether there is a ceiling. The top of a table or a statue faces up, and is none."""
         options, filled = self._options, self._filled
         lid = round(options.lid * options.layers)
-        roofed = filled[:, lid:].any(axis=1) & ~filled[:, options.layers // 2 : lid - 1].any(axis=1)
+        is_clear = ~filled[:, options.layers // 2 : lid - 1].any(axis=1)
+        roofed = np.asarray(filled[:, lid:].any(axis=1) & is_clear)
         rise = self._normals[(self._levels > options.lid) & roofed[self._columns], 2].sum()
         return bool(roofed.sum() > options.min_roofed * filled.any(axis=1).sum() and rise <= 0)
 

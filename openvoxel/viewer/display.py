@@ -225,4 +225,6 @@ class Display:
         except CaptureError as error:
             self.notes += [error.cause, "The voxels are shown in its place."]
             return None
-        return source and SourceRenderer(source, self._centers, self.framing.radius, self._state.device)
+        if source is None:
+            return None
+        return SourceRenderer(source, self._centers, self.framing.radius, self._state.device)

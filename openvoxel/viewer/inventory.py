@@ -91,7 +91,7 @@ def suggestions(scene_map: SceneMap, *, has_scale: bool) -> list[str]:
     queries = [f"the {entry.category}" for entry in single[:1]]
     commonest = Counter(entry.category for entry in sure.values()).most_common(1)
     queries += [f"every {name}" for name, count in commonest if count > 1]
-    carried = defaultdict(list)
+    carried = defaultdict[str, list[str]](list)
     for entry in sure.values():
         for below in (sure[edge.to] for edge in entry.relations if edge.kind == "on" and edge.to in sure):
             carried[below.category] += [entry.category] * (entry.category != below.category)
