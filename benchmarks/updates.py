@@ -9,7 +9,7 @@ import argparse
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,22 +52,31 @@ def print_scores(name: str, scene: Scene, scan: Path) -> None:
     print(f"{name}: {', '.join(f'{figure} {value:.1f}' for figure, value in scores.items())}", flush=True)
 
 
-def flat_in_parts(scan: Path, out: Path, bounds: list[int]) -> None:
-    """Runs the frames up to the first bound, and adds those up to each further one."""
-    name = f"flat-{'-'.join(map(str, bounds))}"
-    with timed(f"{name}: the run of {bounds[0]} frames"):
-        scene = openvoxel.run(part_of(scan, range(bounds[0]), out), out / f"{name}.ovx")
-    for numbers in map(range, bounds, bounds[1:]):
-        with timed(f"{name}: {len(numbers)} more frames"):
-            changes = scene.update(part_of(scan, numbers, out))
-        counts = {kind: len(own) for kind, own in changes if isinstance(own, list)}
-        print(f"  {changes.keyframes} keyframes; {counts}")
-    print_scores(name, scene, scan)
+def added_to(scene: Scene, scan: Path, numbers: range, out: Path) -> None:
+    part = part_of(scan, numbers, out)
+    with timed(f"{len(numbers)} more frames"):
+        changes = scene.update(part)
+    counts = {kind: len(own) for kind, own in changes if isinstance(own, list)}
+    print(f"  {changes.keyframes} keyframes; {counts}")
+
+
+def flat_in_thirds(scan: Path, out: Path) -> None:
+    """Also times twenty more frames, on a copy of the scene that has two thirds."""
+    with timed("the run of 100 frames"):
+        scene = openvoxel.run(part_of(scan, range(100), out), out / "thirds.ovx")
+    added_to(scene, scan, range(100, 200), out)
+    added_to(openvoxel.open(shutil.copytree(scene.path, out / "twenty.ovx")), scan, range(200, 220), out)
+    added_to(scene, scan, range(200, 300), out)
+    print_scores("in three parts", scene, scan)
 
 
 def is_at(thing: Thing, center: tuple[float, float, float] | None) -> bool:
     low, high = footprint(thing)
     return center is not None and bool(np.all((low - MARGIN < center[:2]) & (center[:2] < high + MARGIN)))
+
+
+def is_among(thing: Thing, centers: Sequence[tuple[float, float, float] | None]) -> bool:
+    return any(is_at(thing, center) for center in centers)
 
 
 def changed_room(seed: int, views: int, out: Path) -> Counter[str]:
@@ -82,7 +91,15 @@ def changed_room(seed: int, views: int, out: Path) -> Counter[str]:
         openvoxel.open(shutil.copytree(folder / "before.ovx", folder / f"{name}.ovx")).update(folder / name)
         for name in ("after", "still")
     )
+    # Of two like chairs, nobody can tell which went and which moved. So places are counted too.
+    came = [own.center for own in changes.added + changes.moved]
+    went = [*(own.center for own in changes.gone), *(own.earlier_center for own in changes.moved)]
     reported = [
+        *(is_among(thing, came) for thing in room.added),
+        *(is_among(thing, went) for thing in room.gone),
+        *(is_among(was, went) and is_among(now, came) for was, now in room.moved),
+    ]
+    exactly = [
         *(any(is_at(thing, own.center) for own in changes.added) for thing in room.added),
         *(any(is_at(thing, own.center) for own in changes.gone) for thing in room.gone),
         *(
@@ -99,6 +116,7 @@ def changed_room(seed: int, views: int, out: Path) -> Counter[str]:
         {
             "changes": len(reported),
             "reported": sum(reported),
+            "as the right kind of change": sum(exactly),
             "reports at unchanged places": unfounded(changes.added + changes.moved + changes.gone, touched),
             "reports in unchanged rooms": unfounded(unchanged.added + unchanged.moved + unchanged.gone, []),
         }
@@ -109,15 +127,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds the captures, each in its folder")
     parser.add_argument("out", type=Path, help="a new folder")
-    parser.add_argument("--only", nargs="+", choices=(kinds := ["thirds", "twenty", "rooms"]), default=kinds)
+    parser.add_argument("--only", nargs="+", choices=(kinds := ["flat", "rooms"]), default=kinds)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(4), help="of the generated rooms")
     parser.add_argument("--views", type=int, default=18, help="in each recording of one")
     arguments = parser.parse_args()
     print(machine(), flush=True)
-    scan = arguments.data / CASES["flat"].folder
-    for kind, bounds in {"thirds": [100, 200, 300], "twenty": [280, 300]}.items():
-        if kind in arguments.only:
-            flat_in_parts(scan, arguments.out, bounds)
+    if "flat" in arguments.only:
+        flat_in_thirds(arguments.data / CASES["flat"].folder, arguments.out)
     for seed in arguments.seeds if "rooms" in arguments.only else ():
         print(f"room {seed}: {dict(changed_room(seed, arguments.views, arguments.out))}", flush=True)
 
