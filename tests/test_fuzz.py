@@ -86,7 +86,8 @@ def with_an_odd_array(arrays, data):
     array, way = arrays.pop(name).copy(), data.draw(st.integers(0, 6))
     if way < 3 and array.size:
         odd = [-1, 0, 1, 10, 11, 127] if array.dtype.kind != "f" else [np.nan, np.inf, 3e38, 0]
-        array.flat[data.draw(st.integers(0, array.size - 1))] = data.draw(st.sampled_from(odd))
+        place, value = data.draw(st.integers(0, array.size - 1)), data.draw(st.sampled_from(odd))
+        array.flat[place] = np.array(value).astype(array.dtype)  # -1 wraps around in an unsigned array
     changed = {3: array[1:], 4: array[None], 5: array.astype(np.float64)}.get(way, array)
     return safetensors.numpy.save(arrays | ({} if way == 6 else {name: np.ascontiguousarray(changed)}))
 
