@@ -30,14 +30,14 @@ from openvoxel.pipeline.labelling import Labeller
 from openvoxel.pipeline.navigating import Navigator
 from openvoxel.pipeline.pointing import Pixels, Pointer
 from openvoxel.pipeline.querying import Finder
-from openvoxel.pipeline.request import Request, World
+from openvoxel.pipeline.request import Request
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Hits, Rasterizer
 from openvoxel.retrieval.answers import Answer, Instance, Rendering
 from openvoxel.retrieval.llm_retriever import checked_image
 from openvoxel.retrieval.plan import Plan, checked_plan
 from openvoxel.retrieval.search import Reason, checked_query
-from openvoxel.scenemap.changes import Changes
+from openvoxel.scenemap.changes import Changes, World
 from openvoxel.scenemap.entries import SceneMap, SceneObject
 from openvoxel.semantics.classes import checked_classes
 from openvoxel.semantics.labels import Labels

@@ -185,9 +185,13 @@ def _named(
         for id_, crop in zip(batch, photos.crops([best[id_][0] for id_ in batch]), strict=True):
             colours, name = colour_name(crop), names[id_]
             captions[id_] = replace(name, appearance=colours, description=f"{colours} {name.category}")
-            small = ImageOps.contain(Image.fromarray(crop.picture), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-            thumbnails[id_] = encode_image(np.array(small), "JPEG")
+            thumbnails[id_] = thumbnail_of(crop.picture, "JPEG")
     return captions, thumbnails
+
+
+def thumbnail_of(pixels: np.ndarray, format_: str) -> bytes:
+    small = ImageOps.contain(Image.fromarray(pixels), (THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    return encode_image(np.array(small), format_)
 
 
 def _kept(earlier: EarlierCaptions, *, canonical: bool) -> dict[int, _Captioned]:

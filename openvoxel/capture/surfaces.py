@@ -14,6 +14,7 @@ from PIL import Image
 from openvoxel.capture.images import FORMATS
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import MAX_PIXELS
+from openvoxel.geometry.transform import moved
 from openvoxel.messages import Message
 
 SUFFIXES = (".ply", ".obj", ".glb", ".stl", ".off", ".xyz")
@@ -83,7 +84,7 @@ def read_surface(path: Path, *, colour: bool = False) -> Surface:
     for piece, world_from_piece in pieces:
         is_mirrored = np.linalg.det(world_from_piece) < 0
         faces.append(_faces(piece)[:, :: -1 if is_mirrored else 1] + sum(map(len, points)))
-        points.append(piece.vertices.reshape(-1, 3) @ world_from_piece[:3, :3].T + world_from_piece[:3, 3])
+        points.append(moved(piece.vertices.reshape(-1, 3), world_from_piece))
     surface = Surface(np.concatenate(points), np.concatenate(faces), appearance, pieces)
     if not np.isfinite(surface.points).all(axis=1).any():
         raise CaptureError(f"{path} holds no point.", "Export it again.")

@@ -17,7 +17,7 @@ from openvoxel.capture.frames import Frame
 from openvoxel.edits.pieces import rows_within
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.masks import iou
-from openvoxel.geometry.points import components, unit
+from openvoxel.geometry.points import components, nearest_within, unit
 from openvoxel.models.protocols import SegmentedPhoto
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.scenemap.observations import Observation
@@ -147,8 +147,7 @@ class MaskLifter:
         """The rows that were voted in, and those without a vote whose nearest voxel with one was."""
         voted, open_ = np.flatnonzero(votes), np.flatnonzero(votes == 0)
         reach = max(self.options.fill_reach * diameter, self.options.gap * np.median(self.sizes[rows]))
-        tree = KDTree(self.centers[rows[voted]], balanced_tree=False)
-        nearest = tree.query(self.centers[rows[open_]], distance_upper_bound=reach)[1]
+        nearest = nearest_within(self.centers[rows[open_]], self.centers[rows[voted]], reach)
         is_in = votes > 0
         is_in[open_] = np.append(is_in[voted], False)[nearest]
         return rows[is_in]

@@ -10,6 +10,8 @@ from scipy.spatial import KDTree
 from openvoxel.edits.corrected_groups import CorrectedGroups
 from openvoxel.edits.corrections import Piece
 from openvoxel.geometry.box import as_point
+from openvoxel.geometry.points import nearest_within
+from openvoxel.geometry.transform import moved
 from openvoxel.settings import MAX_VOXELS
 
 REACH = 2.5  # in the piece's voxels: no voxel that lies farther from it belongs to it
@@ -39,7 +41,7 @@ def rows_of(piece: Piece, centers: np.ndarray, motion: np.ndarray | None = None)
     """
     places = _places(piece)
     if motion is not None:
-        places = places @ motion[:3, :3].T + motion[:3, 3]
+        places = moved(places, motion)
     rows = _near(places[: piece.voxels], centers, REACH * piece.voxel_size)
     return rows[KDTree(places, balanced_tree=False).query(centers[rows])[1] < piece.voxels]
 
@@ -81,8 +83,7 @@ def _places(piece: Piece) -> np.ndarray:
 def _near(points: np.ndarray, centers: np.ndarray, reach: float) -> np.ndarray:
     """The rows of the centres that lie within reach of a point."""
     rows = rows_within(centers, points, reach)
-    distances = KDTree(points, balanced_tree=False).query(centers[rows], distance_upper_bound=reach)[0]
-    return rows[distances < reach]
+    return rows[nearest_within(centers[rows], points, reach) >= 0]
 
 
 def rows_within(centers: np.ndarray, points: np.ndarray, margin: float) -> np.ndarray:

@@ -19,7 +19,7 @@ from openvoxel.export.palette import id_hex
 from openvoxel.export.selection import Selection
 from openvoxel.navigation.floor_map import storey_at
 from openvoxel.scene import SceneState
-from openvoxel.scenemap.entries import Room, SceneMap, SceneObject
+from openvoxel.scenemap.entries import SceneObject
 
 OVERVIEWS = 6
 OVERVIEW_SIZE = 720
@@ -70,7 +70,8 @@ def _storeys(selection: Selection) -> Iterator[dict[str, Any]]:
             "number": number if len(scene_map.storeys) > 1 else None,
             "plan": plan,
             "rooms": [
-                (room, plan.pixels(_corners(room, scene_map)), plan.pixels(room.center)) for room in rooms
+                (room, plan.pixels(scene_map.outline_in_world(room)), plan.pixels(room.center))
+                for room in rooms
             ],
             "counts": [
                 (room, _counts(held))
@@ -78,12 +79,6 @@ def _storeys(selection: Selection) -> Iterator[dict[str, Any]]:
                 if (held := [entry for entry in things if scene_map.room_of(entry) == room])
             ],
         }
-
-
-def _corners(room: Room, scene_map: SceneMap) -> np.ndarray:
-    """[n, 3] a room's outline in the world."""
-    corners = np.array([(*corner, room.floor_height, 1) for corner in room.outline])
-    return np.linalg.solve(np.array(scene_map.floor_from_world), corners.T).T[:, :3]
 
 
 def _counts(things: list[SceneObject]) -> list[tuple[str, int]]:

@@ -33,6 +33,21 @@ def components(count: int, edges: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
+def clusters(points: np.ndarray, reach: float) -> np.ndarray:
+    """[P] the same number for the points that hang together by steps within ``reach``."""
+    return components(
+        len(points), KDTree(points, balanced_tree=False).query_pairs(reach, output_type="ndarray")
+    )
+
+
+def nearest_within(points: np.ndarray, seeds: np.ndarray, reach: float) -> np.ndarray:
+    """[P] the row of the seed that is nearest to each point, or -1 if none lies within ``reach``."""
+    if not len(seeds):
+        return np.full(len(points), -1)
+    distances, rows = KDTree(seeds, balanced_tree=False).query(points, distance_upper_bound=reach)
+    return np.where(distances < np.inf, rows, -1)
+
+
 def surface_normals(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """[P, 3] unit normals of either sign, by PCA over the [P, k] rows of each point's neighbours."""
     normals = []

@@ -32,6 +32,11 @@ class ScaleAndShift:
         return replace(camera, world_from_cam=pose)
 
 
+def moved(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
+    """[..., 3] points after an affine [4, 4] transform."""
+    return points @ transform[:3, :3].T + transform[:3, 3]
+
+
 def upright_from_world(up: np.ndarray) -> np.ndarray:
     """[3, 3] the rotation whose z is ``up``. It leaves a world with z up as it is."""
     side = np.cross(np.eye(3)[(np.abs(up).argmax() + 2) % 3], up)

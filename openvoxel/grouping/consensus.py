@@ -103,12 +103,10 @@ class ConsensusGrouper:
         """Segments keyframes, clusters superpoints by their masks, and extracts the objects and parts."""
         return self.group_keyframes(rasterizer, self.choose(rasterizer, frames))
 
-    def choose(
-        self, rasterizer: Rasterizer, frames: Sequence[Frame], wanted: np.ndarray | None = None
-    ) -> list[Frame]:
-        """The frames to segment, so that the ``wanted`` voxels, or else all, are seen well."""
+    def choose(self, rasterizer: Rasterizer, frames: Sequence[Frame]) -> list[Frame]:
+        """The frames to segment, so that all voxels are seen well."""
         return choose_keyframes(
-            frames, rasterizer, self.settings.max_views, self.options.keyframes, self.progress, wanted
+            frames, rasterizer, self.settings.max_views, self.options.keyframes, self.progress
         )
 
     def group_keyframes(

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from openvoxel.geometry.transform import moved
 from openvoxel.navigation.ground import Ground
 from openvoxel.scenemap.entries import SceneMap
 
@@ -130,10 +131,6 @@ def storey_at(points: ArrayLike, scene_map: SceneMap) -> np.ndarray:
     heights = moved(np.asarray(points), np.array(scene_map.floor_from_world))[..., 2]
     rows = np.searchsorted(floors[1:] - SUNK_SHARE * np.diff(floors), heights)
     return np.array([storey.number for storey in storeys])[rows]
-
-
-def moved(points: np.ndarray, transform: np.ndarray) -> np.ndarray:
-    return points @ transform[:3, :3].T + transform[:3, 3]
 
 
 def distances_from(cells: np.ndarray) -> np.ndarray:

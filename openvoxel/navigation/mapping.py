@@ -11,9 +11,9 @@ from scipy.spatial import KDTree
 
 from openvoxel.errors import SceneError
 from openvoxel.geometry.points import nearest, surface_normals
-from openvoxel.geometry.transform import upright_from_world
+from openvoxel.geometry.transform import moved, upright_from_world
 from openvoxel.messages import Message
-from openvoxel.navigation.floor_map import FLOOR_BAND, FloorMap, moved
+from openvoxel.navigation.floor_map import FLOOR_BAND, FloorMap
 from openvoxel.navigation.ground import Ground
 from openvoxel.semantics.cloud import cell_means, cells_of
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
 
 from openvoxel.captioning.colours import colour_name
 from openvoxel.captioning.naming import name_groups
-from openvoxel.captioning.stage import THUMBNAIL_SIZE
+from openvoxel.captioning.stage import thumbnail_of
 from openvoxel.capture.frames import Frame
-from openvoxel.capture.images import encode_image
 from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.edits.corrections import Correction, Look
 from openvoxel.edits.editor import Editor
@@ -152,18 +150,14 @@ class Pointer:
         alone = Groups(np.ones(1, np.int32))
         [caption] = name_groups(alone, embeddings, NounClassifier.of(vocabulary_of(settings), nouns)).values()
         [crop] = photos.crops(shown[:1])
-        picture, mask = (
-            np.array(ImageOps.contain(Image.fromarray(own), (THUMBNAIL_SIZE, THUMBNAIL_SIZE)))
-            for own in (crop.picture, crop.mask)
-        )
         return Look(
             category=caption.category,
             confidence=round(caption.confidence, 3),
             colour=colour_name(crop),
             views=[seen.view for seen in shown],
             partial=all(_is_cut_off(seen.mask()) for seen in observations),
-            thumbnail=encode_image(picture, "JPEG"),
-            mask=encode_image(mask, "PNG"),
+            thumbnail=thumbnail_of(crop.picture, "JPEG"),
+            mask=thumbnail_of(crop.mask, "PNG"),
             embedder=name,
             embedding=embeddings[0].tolist(),
         )

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from openvoxel.models.chat.servers import Servers
 from openvoxel.store.stages import STAGES, Stage
-
-World = Literal["auto", "same", "own"]  # in which the poses of an update are given
 
 
 @dataclass(frozen=True)

@@ -28,13 +28,13 @@ from openvoxel.pipeline import fingerprints
 from openvoxel.pipeline.captures import PosedCapture
 from openvoxel.pipeline.corrections import RunCorrections
 from openvoxel.pipeline.inputs import open_capture
-from openvoxel.pipeline.request import Request, World
+from openvoxel.pipeline.request import Request
 from openvoxel.pipeline.stage_models import StageModels, vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.incremental import Extension, extend
 from openvoxel.reconstruct.scan_registration import register
-from openvoxel.scenemap.changes import Changes
+from openvoxel.scenemap.changes import Changes, World
 from openvoxel.scenemap.groups import Groups
 from openvoxel.scenemap.observations import Observations
 from openvoxel.segmentation.masks import Masks

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.depth_map import DepthMap
-from openvoxel.geometry.points import components
+from openvoxel.geometry.points import clusters, nearest_within
 from openvoxel.reconstruct.cubes import Cubes, FrustumIndex
 
 
@@ -216,26 +216,11 @@ class _Samples:
         return result
 
 
-def clusters(points: np.ndarray, reach: float) -> np.ndarray:
-    """[P] the same number for the points that hang together by steps within ``reach``."""
-    return components(
-        len(points), KDTree(points, balanced_tree=False).query_pairs(reach, output_type="ndarray")
-    )
-
-
 def large_clusters(points: np.ndarray, chosen: np.ndarray, reach: float, least: int) -> np.ndarray:
     """[P] bool: the ``chosen`` points that lie in :func:`clusters` of ``least`` or more of them."""
     cluster, result = clusters(points[chosen], reach), np.zeros_like(chosen)
     result[chosen] = np.bincount(cluster)[cluster] >= least
     return result
-
-
-def nearest_within(points: np.ndarray, seeds: np.ndarray, reach: float) -> np.ndarray:
-    """[P] the row of the seed that is nearest to each point, or -1 if none lies within ``reach``."""
-    if not len(seeds):
-        return np.full(len(points), -1)
-    distances, rows = KDTree(seeds, balanced_tree=False).query(points, distance_upper_bound=reach)
-    return np.where(distances < np.inf, rows, -1)
 
 
 def grown(points: np.ndarray, seeds: np.ndarray, candidates: np.ndarray, reach: float) -> np.ndarray:

@@ -13,6 +13,7 @@ import torch
 
 from openvoxel.geometry.camera import Camera
 from openvoxel.geometry.depth_map import DepthMap
+from openvoxel.geometry.points import clusters, nearest_within
 from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import SOLID_OPACITY, Rasterizer
@@ -21,11 +22,9 @@ from openvoxel.reconstruct.changes import (
     NEIGHBOURING,
     History,
     SurfacePoints,
-    clusters,
     depth_error,
     grown,
     large_clusters,
-    nearest_within,
 )
 from openvoxel.reconstruct.cubes import Cubes
 from openvoxel.voxels.model import VoxelModel

@@ -19,7 +19,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
 from openvoxel.geometry.box import as_point
-from openvoxel.geometry.points import components
+from openvoxel.geometry.points import clusters, components
+from openvoxel.geometry.transform import moved
 from openvoxel.scenemap.entries import UNKNOWN_ROOM, Room
 from openvoxel.scenemap.hierarchy import rows_by_id
 from openvoxel.scenemap.rooms import RoomLocator
@@ -83,7 +84,7 @@ class Samples:
         )
         normals = model.normals(rows) @ frame[:3, :3].T / scale
         spacing = max(spacing, float(np.median(sizes[rows]))) if len(rows) else spacing
-        return cls(points[rows] @ frame[:3, :3].T + frame[:3, 3], normals, on_wall[rows], spacing)
+        return cls(moved(points[rows], frame), normals, on_wall[rows], spacing)
 
     def are_upright(self, options: RoomOptions) -> np.ndarray:
         return (np.abs(self.normals[:, 2]) < options.upright) & self.normals.any(axis=1)
@@ -126,7 +127,7 @@ def find_rooms(
         The rooms, which have no names yet. The list is empty unless there are several.
     """
     options = options or RoomOptions()
-    cameras = camera_positions @ floor_from_world[:3, :3].T + floor_from_world[:3, 3]
+    cameras = moved(camera_positions, floor_from_world)
     if metres_per_unit:
         scale = metres_per_unit / float(np.linalg.norm(floor_from_world[2, :3]))
     else:
@@ -182,7 +183,7 @@ def segment(samples: Samples, cameras: np.ndarray, options: RoomOptions) -> list
 def _pieces(samples: Samples, options: RoomOptions) -> Iterator[Samples]:
     """The pieces of a scene that lie apart, so that no plan spans the emptiness between them."""
     cells, cell = _cells(samples.points[:, :2], options.apart)
-    piece = components(len(cells), KDTree(cells).query_pairs(1.5, output_type="ndarray"))
+    piece = clusters(cells, 1.5)
     for rows in rows_by_id(piece[cell], piece.max()):
         if len(rows) * samples.spacing**2 >= options.least_room:
             yield samples[rows]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Literal
 
 from pydantic import BaseModel
 
 from openvoxel.geometry.box import Point
 from openvoxel.scenemap.entries import SceneMap, SceneObject
+
+World = Literal["auto", "same", "own"]  # in which the poses of an update are given
 
 
 class Change(BaseModel):

@@ -147,6 +147,11 @@ class SceneMap(BaseModel):
     def room_of(self, entry: SceneObject) -> Room | None:
         return next((room for room in self.rooms if room.id == entry.room), None)
 
+    def outline_in_world(self, room: Room) -> np.ndarray:
+        """[C, 3] the corners of a room's floor."""
+        corners = np.array([(*corner, room.floor_height, 1) for corner in room.outline])
+        return np.linalg.solve(np.array(self.floor_from_world), corners.T).T[:, :3]
+
     def scaled(self, factor: float) -> SceneMap:
         """The map with the lengths of its floor's frame multiplied, as when the scene is given a scale."""
         if self.floor_from_world is None:

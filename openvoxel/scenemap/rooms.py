@@ -9,6 +9,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from openvoxel.geometry.transform import moved
 from openvoxel.scenemap.entries import UNKNOWN_ROOM, Room, SceneMap, SceneObject, whole_rows
 from openvoxel.scenemap.vocabulary import Vocabulary
 from openvoxel.settings import built_in_prompt
@@ -81,7 +82,7 @@ class RoomLocator:
         return np.where(placed[:, 2:] < self._bottoms, np.inf, np.where(is_inside, -gaps, gaps))
 
     def in_floor_frame(self, points: np.ndarray) -> np.ndarray:
-        return points @ self.floor_from_world[:3, :3].T + self.floor_from_world[:3, 3]
+        return moved(points, self.floor_from_world)
 
     @cached_property
     def _edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

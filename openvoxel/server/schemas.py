@@ -11,7 +11,7 @@ from openvoxel.geometry.box import Point
 from openvoxel.geometry.stored_camera import StoredCamera
 from openvoxel.navigation.goals import MIN_AREA, Robot
 from openvoxel.retrieval.plan import Plan
-from openvoxel.scenemap.changes import Changes
+from openvoxel.scenemap.changes import Changes, World
 from openvoxel.scenemap.entries import Room, SceneObject, Storey
 from openvoxel.server.failures import Failure
 
@@ -25,7 +25,6 @@ OPTIONS = (
 
 Revision = Annotated[str, Field(description="Changes with each correction, update or run.")]
 Ids = Annotated[list[int], Field(min_length=1, max_length=MAX_IDS)]
-World = Literal["auto", "same", "own"]
 
 
 class Body(BaseModel):

@@ -22,6 +22,7 @@ from openvoxel.geometry.box import Point
 from openvoxel.navigation.goals import Robot
 from openvoxel.retrieval.plan import Plan
 from openvoxel.scene import Scene
+from openvoxel.scenemap.changes import World
 from openvoxel.scenemap.entries import Kind, Room
 from openvoxel.server import schemas
 from openvoxel.server.failures import Refusal, client_wording
@@ -216,7 +217,7 @@ class _Tools:
         outcome = {"undo": "undone", "redo": "redone"}.get(correction.kind, "done")
         return _reply(outcome=outcome, correction=made.text, ids=made.ids)
 
-    def update(self, frames: list[schemas.ClientFrame], world: schemas.World = "auto") -> Reply:
+    def update(self, frames: list[schemas.ClientFrame], world: World = "auto") -> Reply:
         """Starts to add RGB-D frames to the stored scene, which cannot be undone. Poll `update_status`."""
         return _reply(id=self._updates.start(schemas.UpdateRequest(frames=frames, world=world)).id)
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit, sph_harm_y
 
+from openvoxel.geometry.transform import moved
 from openvoxel.voxels.harmonics import SH_CONSTANT
 
 # The coefficients of a colour channel above degree 0, for each degree.
@@ -79,7 +80,7 @@ class Gaussians:
         with np.errstate(invalid="ignore"):
             return replace(
                 self,
-                means=self.means @ new_from_old[:3, :3].T + new_from_old[:3, 3],
+                means=moved(self.means, new_from_old),
                 log_scales=self.log_scales + np.log(scale),
                 rotations=self.rotations @ product,
                 sh_rest=_turning_harmonics(turn, self.sh_degree) @ self.sh_rest,

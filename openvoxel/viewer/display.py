@@ -94,14 +94,9 @@ class Display:
 
     def rooms_from_above(self, rooms: Sequence[Room], look: Look) -> Pose:
         """A pose that looks down into all these rooms, with the highest one's storey open."""
-        corners = np.concatenate([self.room_outline(room) for room in rooms])
+        corners = np.concatenate([self.scene.scene_map.outline_in_world(room) for room in rooms])
         forward, storey = np.subtract(look.pose.target, look.pose.eye), max(room.storey for room in rooms)
         return self.framing.from_above(corners, forward, look.width / look.height, storey)
-
-    def room_outline(self, room: Room) -> np.ndarray:
-        """[C, 3] the corners of a room's floor, in the world."""
-        world_from_floor = np.linalg.inv(np.array(self.scene.scene_map.floor_from_world))
-        return np.array([(x, y, room.floor_height, 1) for x, y in room.outline]) @ world_from_floor[:3].T
 
     def trace(self, look: Look, longest_side: int) -> Hits:
         """What the page's rays meet."""

@@ -249,7 +249,7 @@ def floor_plan(shown: Shown, storey: Annotated[int, Query(ge=0)]) -> Reply:
             {
                 "id": room.id,
                 "name": room.name,
-                "path": polygon_path(plan.pixels(display.room_outline(room))),
+                "path": polygon_path(plan.pixels(display.scene.scene_map.outline_in_world(room))),
                 "middle": plan.pixels(room.center).tolist(),
             }
             for room in display.scene.scene_map.rooms
