@@ -98,8 +98,8 @@ def start() -> None:
     # Importing torch makes a million objects, which the collector would walk many times, and again at exit.
     if sys.argv[1:2] in (["query"], ["edit"]):
         gc.disable()
-    else:
-        gc.set_threshold(200_000)
+    elif sys.argv[1:2] in (["label"], ["goal"], ["export"]):
+        gc.set_threshold(200_000)  # not for a server, whose garbage would pile up
     # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     sys.stdout, sys.stderr = outlasting_its_reader(sys.stdout), outlasting_its_reader(sys.stderr)
