@@ -292,7 +292,7 @@ class Scene:
             candidates,
             mask,
             found.refined,
-            found.notes,
+            [*found.notes, *self.scene_map.notes],
             found.plan,
             found.matches + found.runners_up,
             found.value,

@@ -22,6 +22,7 @@ from openvoxel.scenemap.entries import (
     SceneObject,
     placement,
     storeys_of,
+    whole_rows,
 )
 from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.scenemap.rooms import RoomLocator, with_named_rooms
@@ -96,37 +97,20 @@ class SceneMapBuilder:
         rooms = {id_: own["room"] for id_, own in measured.items() if kinds[id_] != "structure"}
         graph = scene_graph(self._shapes, self._groups.wholes, rooms=rooms)
         graph |= {part: [Edge("part of", parent)] for part, parent in parent_of.items()}
-        wholes = {id_: captions[self._groups.whole_of(id_)] for id_ in graph}
-        names = {
-            id_: own.category
-            for id_, own in wholes.items()
-            if round(own.confidence, 3) >= MIN_ANCHOR_CONFIDENCE
-        }
-        objects = []
-        for id_ in measured:
-            own = captions[id_]
-            if add_placement and kinds[id_] != "structure":
-                own = replace(own, placement=placement(graph[id_], names))
-            objects.append(
-                SceneObject(
-                    id=id_,
-                    kind=kinds[id_],
-                    caption=str(own),
-                    category=own.category,
-                    appearance=own.appearance,
-                    function=own.function,
-                    placement=own.placement,
-                    confidence=round(own.confidence, 3),
-                    description=own.description,
-                    partial=id_ in partial,
-                    parent=parent_of.get(id_),
-                    children=self._groups.children[id_],
-                    relations=graph[id_],
-                    views=list(views[id_]),
-                    thumbnail=thumbnail_name(id_),
-                    **measured[id_],
-                )
+        objects = [
+            SceneObject(
+                id=id_,
+                kind=kinds[id_],
+                partial=id_ in partial,
+                parent=parent_of.get(id_),
+                children=self._groups.children[id_],
+                relations=graph[id_],
+                views=list(views[id_]),
+                thumbnail=thumbnail_name(id_),
+                **measured[id_] | _words(captions[id_]),
             )
+            for id_ in measured
+        ]
         floor = None if self._floor is None else self._floor.tolist()
         unnamed = SceneMap(
             up=as_point(self._up),
@@ -135,7 +119,31 @@ class SceneMapBuilder:
             rooms=self._rooms,
             objects=objects,
         )
-        return with_named_rooms(unnamed)
+        return with_words(unnamed, captions, add_placement=add_placement)
+
+
+def with_words(scene_map: SceneMap, captions: Mapping[int, Caption], *, add_placement: bool) -> SceneMap:
+    """The map with these captions, and with the placements and the rooms' names that follow from them."""
+    entries = scene_map.objects
+    wholes = {
+        own.id: captions[entries[row].id] for own, row in zip(entries, whole_rows(entries), strict=True)
+    }
+    names = {
+        id_: own.category for id_, own in wholes.items() if round(own.confidence, 3) >= MIN_ANCHOR_CONFIDENCE
+    }
+
+    def worded(entry: SceneObject) -> SceneObject:
+        own = captions[entry.id]
+        if add_placement and entry.kind != "structure":
+            own = replace(own, placement=placement(entry.relations, names))
+        return entry.model_copy(update=_words(own))
+
+    return with_named_rooms(scene_map.model_copy(update={"objects": [*map(worded, entries)]}))
+
+
+def _words(caption: Caption) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(caption).items() if name != "canonical"}
+    return fields | {"caption": str(caption), "confidence": float(round(caption.confidence, 3))}
 
 
 def measures(

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from openvoxel.captioning.captioner import Captioner
 from openvoxel.captioning.colours import colour_name
-from openvoxel.captioning.entries import SceneMapBuilder, thumbnail_name
+from openvoxel.captioning.entries import SceneMapBuilder, thumbnail_name, with_words
 from openvoxel.captioning.naming import name_groups
 from openvoxel.captioning.questions import with_unlisted_names
 from openvoxel.capture.images import encode_image
@@ -28,12 +28,17 @@ from openvoxel.scenemap.observations import Observation, Observations
 from openvoxel.scenemap.vocabulary import STRUCTURE, UNDERFOOT
 from openvoxel.segmentation.crops import CropEmbedder, Photos
 from openvoxel.settings import CaptionSettings
+from openvoxel.voxels.model import VoxelModel
 
 logger = logging.getLogger(__name__)
 
 CUT_AT_ONCE = 128
 THUMBNAIL_SIZE = 192
 PART_VIEWS = 2
+UNSEEN_PART = Caption("part")
+
+# The scene map, its embeddings, and the thumbnails under the file names that the map gives them.
+Result = tuple[SceneMap, Embeddings, dict[str, bytes]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class CaptionModels:
     classifier: NounClassifier
     captioner: Callable[[], Captioner]
     noun_embedder: Callable[[], TextEmbedder]  # in the crops' space
-    text_embedder: TextEmbedder
+    text_embedder: Callable[[], TextEmbedder]
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +83,8 @@ def caption(
     progress: Progress,
     checkpoints: Checkpoints,
     earlier: EarlierCaptions | None = None,
-) -> tuple[SceneMap, Embeddings, dict[str, bytes]]:
+    provisional: Callable[[Result], None] | None = None,
+) -> Result:
     """Runs the captioning stage, which builds the scene map of OpenVoxel (https://arxiv.org/abs/2601.09575).
 
     Args:
@@ -87,9 +93,8 @@ def caption(
         metres_per_unit: the scene's scale, if it is known.
         checkpoints: keeps a chat model's replies, so that an interrupted run goes on.
         earlier: gives the captions of the ids that have no observations, and the floor's frame.
-
-    Returns:
-        The scene map, its embeddings, and the thumbnails under the file names that the map gives them.
+        provisional: is handed a first result as soon as the whole objects have their names, before the
+            parts are looked at and the describer is asked. It does not go with ``earlier``.
     """
     best = {
         id_: observations[id_][
@@ -98,8 +103,39 @@ def caption(
         for id_ in groups.ids
         if id_ in observations
     }
-    image = _image_embeddings(groups, best, models, earlier)
-    captions, thumbnails = _named(groups, image, best, photos, models.classifier, progress)
+    colours, thumbnails = _colours_and_thumbnails(best, photos, progress)
+    assembler = _Assembler(
+        rasterizer.model,
+        groups,
+        observations,
+        best,
+        thumbnails,
+        photos,
+        models,
+        settings,
+        metres_per_unit,
+        earlier,
+    )
+
+    def looked_at(ids: Iterable[int], task: str) -> dict[int, np.ndarray]:
+        if not (own := {id_: best[id_] for id_ in ids if id_ in best}):
+            return {}
+        return dict(zip(own, models.crop_embedder().mean_embeddings([*own.values()], task), strict=True))
+
+    def with_colours(names: Mapping[int, Caption]) -> dict[int, Caption]:
+        return {
+            id_: replace(names[id_], appearance=colour, description=f"{colour} {names[id_].category}")
+            for id_, colour in colours.items()
+        }
+
+    seen = looked_at(groups.wholes, "Looking at objects")
+    if provisional:
+        # No phrase is like an embedding of zeros.
+        image = np.pad([*seen.values()], ((0, len(groups.parent_of)), (0, 0)))
+        names = name_groups(groups, image, models.classifier) | dict.fromkeys(groups.parent_of, UNSEEN_PART)
+        provisional(assembler.result(with_colours(names), image))
+    image = _image_embeddings(groups, seen | looked_at(groups.parent_of, "Looking at parts"), earlier)
+    captions = with_colours(name_groups(groups, image, models.classifier))
 
     by_questions = settings.method == "questions"
     described = groups.wholes if by_questions else groups.ids
@@ -115,55 +151,82 @@ def caption(
             zip(ids, finish(written, image[rows], models.classifier, models.noun_embedder()), strict=True)
         )
     logger.info("Named %d objects and parts, and captioned %d of them.", len(captions), len(ids))
+    return assembler.result(captions, image)
 
-    # Without the graph's placement, which would make a thing answer to the name of its support.
-    texts = [text for own in captions.values() for text in (own.description, own.category, str(own))]
-    vectors = np.split(models.text_embedder.embed_texts(texts), len(captions)) if captions else []
-    known = _kept(earlier, canonical=by_questions or settings.canonical) if earlier else {}
-    for (id_, own), text in zip(captions.items(), vectors, strict=True):
-        known[id_] = _Captioned(own, [seen.view for seen in best[id_]], thumbnails[id_], text)
-    known = {id_: known[id_] for id_ in groups.ids}
 
-    captions = {id_: own.caption for id_, own in known.items()}
-    structure = _structure(groups, captions, models.classifier)
-    if earlier and earlier.scene_map.floor_from_world:
-        floor: np.ndarray | None = np.array(earlier.scene_map.floor_from_world)
-    else:
-        underfoot = groups.voxels_of([id_ for id_, name in structure.items() if name in UNDERFOOT][:1])
-        floor = floor_from_world(rasterizer.model, underfoot, photos.up, metres_per_unit)
-    logger.info("The map has %s floor.", "no" if floor is None else "a")
-    kinds: dict[int, Kind] = {
-        id_: "part" if id_ in groups.parent_of else "structure" if id_ in structure else "thing"
-        for id_ in groups.ids
-    }
-    builder = SceneMapBuilder(
-        rasterizer.model, groups, photos.up, floor, earlier.scene_map.rooms if earlier else ()
-    )
-    seen_from = sorted({seen.view for own in observations.values() for seen in own})
-    builder.find_rooms(
-        [id_ for id_, name in structure.items() if name == "wall"],
-        np.array([photos.camera(name).position for name in seen_from]).reshape(-1, 3),
-        metres_per_unit,
-    )
-    scene_map = builder.scene_map(
-        captions,
-        kinds,
-        {id_: own.views for id_, own in known.items()},
-        groups.partial,
-        add_placement=by_questions or (settings.canonical and settings.placement == "graph"),
-    )
-    embeddings = Embeddings(image, np.stack([own.text for own in known.values()]))
-    return scene_map, embeddings, {thumbnail_name(id_): own.thumbnail for id_, own in known.items()}
+@dataclass
+class _Assembler:
+    """Joins captions with the groups' geometry, which is measured again only if the structure is another."""
+
+    model: VoxelModel
+    groups: Groups
+    observations: Observations
+    best: Observations  # those that were embedded
+    thumbnails: Mapping[int, bytes]
+    photos: Photos
+    models: CaptionModels
+    settings: CaptionSettings
+    metres_per_unit: float | None
+    earlier: EarlierCaptions | None
+    _last: tuple[dict[int, str], SceneMap] | None = field(default=None, init=False)
+
+    def result(self, captions: Mapping[int, Caption], image: np.ndarray) -> Result:
+        """``captions`` are those of the observed ids, and ``image`` has a row for every id."""
+        by_questions, settings = self.settings.method == "questions", self.settings
+        # Without the graph's placement, which would make a thing answer to the name of its support.
+        texts = [text for own in captions.values() for text in (own.description, own.category, str(own))]
+        vectors = np.split(self.models.text_embedder().embed_texts(texts), len(captions)) if captions else []
+        known = _kept(self.earlier, canonical=by_questions or settings.canonical) if self.earlier else {}
+        for (id_, own), text in zip(captions.items(), vectors, strict=True):
+            known[id_] = _Captioned(own, [seen.view for seen in self.best[id_]], self.thumbnails[id_], text)
+        known = {id_: known[id_] for id_ in self.groups.ids}
+        add_placement = by_questions or (settings.canonical and settings.placement == "graph")
+        return (
+            self._scene_map(known, add_placement),
+            Embeddings(image, np.stack([own.text for own in known.values()])),
+            {thumbnail_name(id_): own.thumbnail for id_, own in known.items()},
+        )
+
+    def _scene_map(self, known: Mapping[int, _Captioned], add_placement: bool) -> SceneMap:
+        groups, captions = self.groups, {id_: own.caption for id_, own in known.items()}
+        structure = _structure(groups, captions, self.models.classifier)
+        if self._last and self._last[0] == structure:
+            return with_words(self._last[1], captions, add_placement=add_placement)
+        kinds: dict[int, Kind] = {
+            id_: "part" if id_ in groups.parent_of else "structure" if id_ in structure else "thing"
+            for id_ in groups.ids
+        }
+        views = {id_: own.views for id_, own in known.items()}
+        builder = self._builder(structure)
+        self._last = (
+            structure,
+            builder.scene_map(captions, kinds, views, groups.partial, add_placement=add_placement),
+        )
+        return self._last[1]
+
+    def _builder(self, structure: Mapping[int, str]) -> SceneMapBuilder:
+        """A builder that has the floor and the rooms."""
+        earlier, up = self.earlier and self.earlier.scene_map, self.photos.up
+        if earlier and earlier.floor_from_world:
+            floor: np.ndarray | None = np.array(earlier.floor_from_world)
+        else:
+            floors = [id_ for id_, name in structure.items() if name in UNDERFOOT]
+            floor = floor_from_world(self.model, self.groups.voxels_of(floors[:1]), up, self.metres_per_unit)
+        logger.info("The map has %s floor.", "no" if floor is None else "a")
+        builder = SceneMapBuilder(self.model, self.groups, up, floor, earlier.rooms if earlier else ())
+        seen_from = sorted({seen.view for own in self.observations.values() for seen in own})
+        builder.find_rooms(
+            [id_ for id_, name in structure.items() if name == "wall"],
+            np.array([self.photos.camera(name).position for name in seen_from]).reshape(-1, 3),
+            self.metres_per_unit,
+        )
+        return builder
 
 
 def _image_embeddings(
-    groups: Groups, best: Observations, models: CaptionModels, earlier: EarlierCaptions | None
+    groups: Groups, vectors: dict[int, np.ndarray], earlier: EarlierCaptions | None
 ) -> np.ndarray:
-    """[O, D] of each id: from its crops, as it was, or a weighted mean of both."""
-    vectors: dict[int, np.ndarray] = {}
-    if best:
-        seen = models.crop_embedder().mean_embeddings([*best.values()], "Looking at objects and parts")
-        vectors.update(zip(best, seen, strict=True))
+    """[O, D] of each id: from its crops' ``vectors``, as it was, or a weighted mean of both."""
     if earlier:
         before = dict(zip(earlier.scene_map.by_id, earlier.embeddings.image, strict=True))
         means = {id_: vectors[id_] + weight * before[id_] for id_, weight in earlier.weights.items()}
@@ -171,22 +234,14 @@ def _image_embeddings(
     return np.stack([vectors[id_] for id_ in groups.ids])
 
 
-def _named(
-    groups: Groups,
-    image: np.ndarray,
-    best: Observations,
-    photos: Photos,
-    classifier: NounClassifier,
-    progress: Progress,
-) -> tuple[dict[int, Caption], dict[int, bytes]]:
-    """For each observed id, a caption with its category and its colours, and its thumbnail."""
-    names, captions, thumbnails = name_groups(groups, image, classifier), {}, {}
+def _colours_and_thumbnails(
+    best: Observations, photos: Photos, progress: Progress
+) -> tuple[dict[int, str], dict[int, bytes]]:
+    colours, thumbnails = {}, {}
     for batch in progress.batches("Cutting out thumbnails", [*best], CUT_AT_ONCE):
         for id_, crop in zip(batch, photos.crops([best[id_][0] for id_ in batch]), strict=True):
-            colours, name = colour_name(crop), names[id_]
-            captions[id_] = replace(name, appearance=colours, description=f"{colours} {name.category}")
-            thumbnails[id_] = thumbnail_of(crop.picture, "JPEG")
-    return captions, thumbnails
+            colours[id_], thumbnails[id_] = colour_name(crop), thumbnail_of(crop.picture, "JPEG")
+    return colours, thumbnails
 
 
 def thumbnail_of(pixels: np.ndarray, format_: str) -> bytes:

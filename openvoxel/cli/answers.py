@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from openvoxel.cli.terminal import point, print_table, printable
+from openvoxel.cli.wording import COMMAND_LINE
+from openvoxel.messages import worded
 
 if TYPE_CHECKING:
     from openvoxel.retrieval.answers import Answer
@@ -103,8 +105,8 @@ def print_objects(scene_map: SceneMap, metres_per_unit: float | None, *, parts: 
         "The capture has no scale, so lengths are in its own units.": not metres_per_unit,
         "The map has no floor to measure heights from.": not scene_map.floor_from_world,
     }
-    for note in filter(notes.get, notes):
-        print(note, file=sys.stderr)
+    for note in (*filter(notes.get, notes), *scene_map.notes):
+        print(worded(note, COMMAND_LINE), file=sys.stderr)
 
 
 def _print_rooms(scene_map: SceneMap, *, is_metric: bool) -> None:

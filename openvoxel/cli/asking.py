@@ -100,9 +100,9 @@ def list_objects(
 ) -> None:
     """Show the things as a table, and then the floor, walls and ceiling."""
     from openvoxel.edits.corrections import read_corrections
-    from openvoxel.store.folder import SceneFolder
+    from openvoxel.store.snapshot import Snapshot
 
-    folder = SceneFolder(scene)
+    folder = Snapshot(scene)
     corrections = read_corrections(folder)
     scene_map = corrections.current_map(folder) or openvoxel.open(scene).scene_map
     if as_json:

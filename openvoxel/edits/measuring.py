@@ -83,7 +83,7 @@ def corrected_embeddings(
         if len(sources := groups.sources(id_)) == 1:
             return images[id_]
         mean = np.array([sizes[source] for source in sources]) @ [images[source] for source in sources]
-        return mean / np.linalg.norm(mean)
+        return mean / (np.linalg.norm(mean) or 1)  # the parts of a provisional map have zeros
 
     return Embeddings(
         np.array([*map(image, groups.ids)], embeddings.image.dtype),

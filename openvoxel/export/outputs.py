@@ -106,6 +106,8 @@ class Outputs:
         """Writes the files. If one of them would replace another, none is written."""
         if self.masks or self.report or self.inventory or self.each:
             selection.state.require("caption")
+            for note in scene.scene_map.notes:
+                progress.note(note)
         export = _Export(self, scene, selection, progress)
         self._check_free(export.planned())
         if self.masks:

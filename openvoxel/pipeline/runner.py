@@ -7,12 +7,12 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 
 from openvoxel.captioning.method import CaptionMethod
-from openvoxel.captioning.stage import caption
+from openvoxel.captioning.stage import Result, caption
 from openvoxel.capture.frames import Frame, with_cameras
 from openvoxel.errors import SceneError, SetupError
 from openvoxel.grouping.stage import group
@@ -39,17 +39,21 @@ from openvoxel.store.folder import (
     Effort,
     SceneFolder,
     SceneWriter,
+    fingerprint,
     stage_folder_name,
     writing,
 )
 from openvoxel.store.manifest import ImportedModel, Manifest, is_a_scale
 from openvoxel.store.migrations import for_a_new_run
+from openvoxel.store.scene_map import read_scene_map
 from openvoxel.store.stages import STAGES, Stage
 from openvoxel.store.trust import unvouched_models
 from openvoxel.voxels import svraster
 from openvoxel.voxels.model import VoxelModel
 
 logger = logging.getLogger(__name__)
+
+ANSWERS_NOW = "The scene answers queries from now on, by the objects' names. Their captions and parts follow."
 
 
 def run(
@@ -207,12 +211,15 @@ class _Runner:
         logger.info("running %s, whose inputs have the fingerprint %s", stage, wanted)
         resumed = self.folder.checkpoints(stage, wanted).exist() or self.folder.has_cache(stage)
         files = {"build": self._build, "group": self._group, "caption": self._caption}[stage](wanted)
-        seconds = round(time.monotonic() - start, 1)
-        logger.info("%s took %.1f s and wrote %d files", stage, seconds, len(files))
-        effort = Effort(seconds=seconds, resumed=resumed, machine=describe_machine(self.loader.device))
+        effort = self._effort(start, resumed)
+        logger.info("%s took %.1f s and wrote %d files", stage, effort.seconds, len(files))
         self.folder.update(**self._provenance, dropped_corrections=self.corrections.dropped)
         self.folder.commit(stage, wanted, files, effort)
         self.store()
+
+    def _effort(self, start: float, resumed: bool) -> Effort:
+        seconds = round(time.monotonic() - start, 1)
+        return Effort(seconds=seconds, resumed=resumed, machine=describe_machine(self.loader.device))
 
     def store(self) -> None:
         """The results replace the scene once they have come as far as it had, with its corrections."""
@@ -298,7 +305,8 @@ class _Runner:
     def _caption(self, wanted: str) -> dict[str, bytes]:
         rasterizer = self._rasterizer()
         models = self._stage_models(rasterizer)
-        scene_map, embeddings, thumbnails = caption(
+        first = fingerprint(wanted, "provisional")
+        result = caption(
             rasterizer,
             *results.load_for_captions(self.folder, {frame.name for frame in self._training_frames}),
             models.photos,
@@ -307,10 +315,29 @@ class _Runner:
             self.capture.metres_per_unit,
             self.loader.progress,
             self.folder.checkpoints("caption", wanted),
+            provisional=partial(self._publish_provisional, first, time.monotonic())
+            if self._needs_provisional(first)
+            else None,
         )
-        scene_map.captioned_by = without_home(self.caption_method.model_names)
-        folder = stage_folder_name("caption", wanted)
-        return results.caption_files(scene_map, embeddings, thumbnails, self.settings.models, folder)
+        return self._caption_files(wanted, result, captioned_by=without_home(self.caption_method.model_names))
+
+    def _needs_provisional(self, name: str) -> bool:
+        """Not where the scene answers from finished captions, or from this very map."""
+        published = SceneFolder(self.folder.path)
+        with suppress(SceneError):
+            return read_scene_map(published).provisional and not published.is_current("caption", name)
+        return True
+
+    def _publish_provisional(self, name: str, start: float, result: Result) -> None:
+        """It has a fingerprint of its own, so it is never up to date, and the stage's checkpoints stay."""
+        files = self._caption_files(name, result, provisional=True)
+        self.folder.add("caption", name, files, self._effort(start, resumed=True))
+        self.store()
+        self.loader.progress.note(ANSWERS_NOW)
+
+    def _caption_files(self, name: str, result: Result, **fields: object) -> dict[str, bytes]:
+        scene_map, folder = result[0].model_copy(update=fields), stage_folder_name("caption", name)
+        return results.caption_files(scene_map, *result[1:], self.settings.models, folder)
 
     def _stage_models(self, rasterizer: Rasterizer) -> StageModels:
         frames, progress = self._built_frames, self.loader.progress

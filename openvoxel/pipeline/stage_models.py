@@ -71,7 +71,7 @@ class StageModels:
                 self.registry, self._store("replies", names.describer, int8), self.workers
             ),
             partial(self.registry.image_embedder, names.image_embedder, int8=int8),
-            self.registry.text_embedder(names.text_embedder),
+            partial(self.registry.text_embedder, names.text_embedder),
         )
 
     @cached_property

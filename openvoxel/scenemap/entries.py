@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from openvoxel.geometry.box import Box, Point, UprightBox
+from openvoxel.messages import Message
 from openvoxel.scenemap.groups import MAX_IDS
 from openvoxel.settings import MAX_VOXELS
 
@@ -17,6 +18,10 @@ Kind = Literal["thing", "structure", "part"]
 EdgeKind = Literal["on", "in", "above", "next to", "part of"]
 UNKNOWN_ROOM = "room"
 MIN_ANCHOR_CONFIDENCE = 0.2  # the confidence from which a name is used to say where another thing is
+PROVISIONAL = Message(
+    "The captions are not finished: objects have only their names and colours, and parts have no names. "
+    "If no run is at work on them, {command:run} goes on."
+)
 _Row = tuple[float, float, float, float]
 
 
@@ -99,6 +104,7 @@ class SceneMap(BaseModel):
 
     version: Literal[2] = 2
     captioned_by: str | None = None  # the models that wrote the captions
+    provisional: bool = False  # objects have only their names and colours so far, and parts no names
     up: Point | None = None
     # z is up from the floor, in metres where the scale is known.
     floor_from_world: tuple[_Row, _Row, _Row, _Row] | None = None
@@ -131,6 +137,11 @@ class SceneMap(BaseModel):
         if self.rooms and self.floor_from_world is None:
             raise ValueError("there are rooms, but there is no floor")
         return self
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user of this map should know."""
+        return [PROVISIONAL] * self.provisional
 
     @property
     def rooms_by_id(self) -> dict[int, Room]:

@@ -249,6 +249,7 @@ class SceneSummary(Revisions):
     metres_per_unit: float | None = Field(description="The length of one unit of the world, if it is known.")
     views: int
     things: int = 0
+    provisional: bool = Field(False, description="Whether the captions and the parts' names are yet to come.")
     up: Point | None = None
     floor_from_world: list[list[float]] | None = None
     rooms: list[Room] = []

@@ -139,7 +139,9 @@ class Service:
     def summary(self, scene: Scene) -> schemas.SceneSummary:
         of_the_map = {}
         if has_objects := scene.state.has("caption"):
-            of_the_map = scene.scene_map.model_dump(include={"up", "floor_from_world", "rooms", "storeys"})
+            of_the_map = scene.scene_map.model_dump(
+                include={"provisional", "up", "floor_from_world", "rooms", "storeys"}
+            )
             of_the_map["things"] = sum(entry.kind == "thing" for entry in scene.objects)
         return schemas.SceneSummary(
             name=scene.path.resolve().name,

@@ -100,6 +100,7 @@ class _Tools:
             things = self._service.objects("thing").objects if summary.has_objects else []
             return _reply(
                 **summary.model_dump(include={"name", "metres_per_unit", "up", "things", "views"}),
+                captions_are_finished=False if summary.provisional else None,
                 rooms=[*map(_room_row, summary.rooms)],
                 most_common=dict(Counter(own.category for own in things).most_common(MAX_ROWS)),
             )

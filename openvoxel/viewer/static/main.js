@@ -23,7 +23,7 @@ function showTab() {
 }
 
 function showSummary() {
-  const { name, things, rooms, views, has_objects: hasObjects } = state.contents.summary;
+  const { name, things, rooms, views, provisional, has_objects: hasObjects } = state.contents.summary;
   const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
   document.title = `${name} \u2013 OpenVoxel`;
   document.body.classList.toggle("without-objects", !hasObjects);
@@ -32,6 +32,7 @@ function showSummary() {
   byId("summary").textContent = hasObjects
     ? `${counted(things, "thing")}${rooms.length ? ` in ${counted(rooms.length, "room")}` : ""}, from ${counted(views, "view")}.`
     : "This scene has surfaces, but no named objects.";
+  if (provisional) byId("summary").append(" The captions are not finished.");
 }
 
 async function follow() {
