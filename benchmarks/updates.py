@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,7 @@ def is_among(thing: Thing, centers: Sequence[tuple[float, float, float] | None])
 
 
 def changed_room(seed: int, views: int, out: Path) -> Counter[str]:
-    """How many changes there were and were reported, and the reports that have no change behind them."""
+    """How many places changed and were reported, and the reports that have no change behind them."""
     room = ChangingRoom.generate(seed, views=views, added=2, moved=2, gone=2)
     still = ChangingRoom.generate(seed, views=views, added=0, moved=0, gone=0)
     folder = out / f"room-{seed}"
@@ -91,33 +92,38 @@ def changed_room(seed: int, views: int, out: Path) -> Counter[str]:
         openvoxel.open(shutil.copytree(folder / "before.ovx", folder / f"{name}.ovx")).update(folder / name)
         for name in ("after", "still")
     )
-    # Of two like chairs, nobody can tell which went and which moved. So places are counted too.
+    left = [*room.gone, *(was for was, _ in room.moved)]
+    arrived = [*room.added, *(now for _, now in room.moved)]
     came = [own.center for own in changes.added + changes.moved]
     went = [*(own.center for own in changes.gone), *(own.earlier_center for own in changes.moved)]
-    reported = [
-        *(is_among(thing, came) for thing in room.added),
-        *(is_among(thing, went) for thing in room.gone),
-        *(is_among(was, went) and is_among(now, came) for was, now in room.moved),
+    reported = [*(is_among(thing, went) for thing in left), *(is_among(thing, came) for thing in arrived)]
+    # Things of one name look the same, so a move between any two of them is right.
+    moves = [
+        (was, now)
+        for was, now in product(left, arrived)
+        if was.name == now.name
+        and any(is_at(was, own.earlier_center) and is_at(now, own.center) for own in changes.moved)
     ]
-    exactly = [
-        *(any(is_at(thing, own.center) for own in changes.added) for thing in room.added),
-        *(any(is_at(thing, own.center) for own in changes.gone) for thing in room.gone),
-        *(
-            any(is_at(was, own.earlier_center) and is_at(now, own.center) for own in changes.moved)
-            for was, now in room.moved
-        ),
-    ]
-    touched = [*room.added, *room.gone, *(thing for pair in room.moved for thing in pair)]
+    surplus = Counter(thing.name for thing in arrived)
+    surplus.subtract(thing.name for thing in left)
+    gone, added = ([own.center for own in kind] for kind in (changes.gone, changes.added))
+    exactly = 2 * len(moves) + sum(
+        min(abs(count), sum(is_among(t, centers) for t in things if t.name == name))
+        for name, count in surplus.items()
+        for things, centers in [(arrived, added) if count > 0 else (left, gone)]
+    )
 
     def unfounded(reports: list[Change], things: list[Thing]) -> int:
         return sum(not any(is_at(thing, own.center) for thing in things) for own in reports)
 
     return Counter(
         {
-            "changes": len(reported),
+            "changed places": len(reported),
             "reported": sum(reported),
-            "as the right kind of change": sum(exactly),
-            "reports at unchanged places": unfounded(changes.added + changes.moved + changes.gone, touched),
+            "as the right kind of change": exactly,
+            "reports at unchanged places": unfounded(
+                changes.added + changes.moved + changes.gone, left + arrived
+            ),
             "reports in unchanged rooms": unfounded(unchanged.added + unchanged.moved + unchanged.gone, []),
         }
     )

@@ -235,8 +235,13 @@ def test_a_thing_that_was_in_two_pieces_is_found_again_as_one():
 
     top, whole = pole(0, 0, range(100, 130)), pole(2, 2, range(130))
     assert reidentify([top], [whole], UpdateOptions()) == []
-    foot = replace(pole(1, 0, range(100)), category="stick")
-    assert reidentify([top, foot], [whole], UpdateOptions()) == [(top, whole)]
+    foot = replace(pole(1, 0, range(92)), category="stick")
+    [move] = reidentify([top, foot], [whole], UpdateOptions())
+    assert move == (top, whole, [foot])
+    assert move.motion[:3, 3] == pytest.approx([2, 0, 0], abs=0.03)
+    # A like thing that stood close by and has gone is no piece of one that has moved.
+    [move] = reidentify([pole(0, 0, range(130)), pole(1, 0.1, range(130))], [whole], UpdateOptions())
+    assert move.pieces == []
 
 
 def test_groups_with_gaps_keep_their_nesting():

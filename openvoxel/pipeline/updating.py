@@ -160,7 +160,9 @@ class _Updater:
         moved = [*updated.motions, *remapped.moved]
         grown = updated.earlier_weights.keys() - moved
         scene_map = after.saved_map or after.scene_map
-        return changes.between(self.before.scene_map, scene_map, moved, grown, updated.separated)
+        return changes.between(
+            self.before.scene_map, scene_map, moved, grown, updated.separated, updated.taken_along
+        )
 
     def _named(self, frames: Sequence[Frame]) -> list[Frame]:
         """Each under its own name, unless the scene has views of such names."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 from pydantic import BaseModel
@@ -49,19 +49,25 @@ class Changes(BaseModel):
         moved: Collection[int],
         grown: Collection[int],
         separated: Collection[int],
+        taken_along: Mapping[int, int],
     ) -> Changes:
         """With the things that differ between two maps. Floors, walls and parts are not listed."""
         was, now = ({own.id: own for own in map_.objects if own.kind == "thing"} for map_ in (before, after))
         earlier, entries = before.by_id, after.by_id
         new = [id_ for id_ in now if id_ not in earlier]
+        ended = [Change.of(own) for id_, own in was.items() if id_ not in entries]
+        joined = [Change.of(entries[id_]) for id_ in was if id_ in entries and entries[id_].parent]
+        joined += [
+            own.model_copy(update={"into": taken_along[own.id]}) for own in ended if own.id in taken_along
+        ]
         lists = {
             "added": [Change.of(now[id_]) for id_ in new if id_ not in separated],
             "separated": [Change.of(now[id_]) for id_ in new if id_ in separated],
             "moved": [
                 Change.of(now[id_], own.center) for id_, own in was.items() if id_ in moved and id_ in now
             ],
-            "gone": [Change.of(own) for id_, own in was.items() if id_ not in entries],
+            "gone": [own for own in ended if own.id not in taken_along],
             "grown": [Change.of(now[id_]) for id_ in was if id_ in grown and id_ in now],
-            "joined": [Change.of(entries[id_]) for id_ in was if id_ in entries and entries[id_].parent],
+            "joined": joined,
         }
         return self.model_copy(update=lists)

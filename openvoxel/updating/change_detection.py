@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -22,6 +23,19 @@ class Instance:
     category: str
 
 
+class Move(NamedTuple):
+    before: Instance
+    after: Instance
+    pieces: list[Instance]  # the others that were pieces of it
+
+    @property
+    def motion(self) -> np.ndarray:
+        """The 4x4 translation from its earlier place."""
+        motion, whole = np.eye(4), Shape.union([own.shape for own in (self.before, *self.pieces)])
+        motion[:3, 3] = self.after.shape.center - whole.center
+        return motion
+
+
 def emptied_shares(
     ids: np.ndarray, areas: np.ndarray, emptied: np.ndarray, confirmed: np.ndarray, options: UpdateOptions
 ) -> np.ndarray:
@@ -32,24 +46,29 @@ def emptied_shares(
 
 def reidentify(
     displaced: Sequence[Instance], appeared: Sequence[Instance], options: UpdateOptions
-) -> list[tuple[Instance, Instance]]:
-    """Pairs of one thing before and after it was moved: alike in size and in looks, and else the nearest."""
-    costs = np.full((len(displaced), len(appeared)), np.inf)
+) -> list[Move]:
+    """Finds each thing before and after it was moved: alike in size and in looks, and else the nearest."""
+    costs, moves = np.full((len(displaced), len(appeared)), np.inf), {}
     for row, before in enumerate(displaced):
-        joint_size = _size_with_pieces(before, displaced)
+        # Neighbours that left too may be pieces of the same thing.
+        pieces = [own for own in displaced if own is not before and _touch(own.shape, before.shape, options)]
+        joint = Shape.union([own.shape for own in (before, *pieces)])
         for column, after in enumerate(appeared):
-            misfit = min(abs(np.log(own / after.shape.size)) for own in (before.shape.size, joint_size))
-            likeness = float(before.embedding @ after.embedding)
+            alone, together = (abs(np.log(own.size / after.shape.size)) for own in (before.shape, joint))
+            misfit, likeness = min(alone, together), float(before.embedding @ after.embedding)
             if misfit < np.log(options.size_ratio) and (
                 likeness > options.alike or before.category == after.category
             ):
                 way = np.linalg.norm(before.shape.center - after.shape.center) / before.shape.size
                 costs[row, column] = (1 - likeness) + misfit / 4 + np.log1p(way) / 20
-    rows, columns = linear_sum_assignment(costs.clip(max=1e3))
-    return [(displaced[i], appeared[j]) for i, j in zip(rows, columns, strict=True) if costs[i, j] < np.inf]
+                moves[row, column] = Move(before, after, pieces if together < alone else [])
+    found = [
+        moves[pair] for pair in zip(*linear_sum_assignment(costs.clip(max=1e3)), strict=True) if pair in moves
+    ]
+    matched = [move.before for move in found]
+    return [move._replace(pieces=[own for own in move.pieces if own not in matched]) for move in found]
 
 
-def _size_with_pieces(thing: Instance, displaced: Sequence[Instance]) -> float:
-    """A thing's size together with the others that touched it and left too, which may be pieces of it."""
-    tree, reach = thing.shape.tree, thing.shape.resolution
-    return Shape.union([own.shape for own in displaced if tree.query(own.shape.points)[0].min() < reach]).size
+def _touch(first: Shape, second: Shape, options: UpdateOptions) -> bool:
+    reach = options.piece_gap * max(first.size, second.size) + first.resolution
+    return bool(first.tree.query(second.points)[0].min() < reach)

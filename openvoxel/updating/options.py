@@ -24,4 +24,5 @@ class UpdateOptions:
     least_emptied: float = 0.15  # of a thing, below which too little of it was looked at
     left: float = 0.6  # of what was looked at, seen to be empty: the thing has moved, or else is gone
     size_ratio: float = 1.6  # the most between two sightings of one thing
+    piece_gap: float = 0.15  # the most between two pieces of one thing, as a share of the larger's size
     alike: float = 0.85  # the cosine between their embeddings, unless they have one name

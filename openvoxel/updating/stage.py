@@ -28,7 +28,7 @@ from openvoxel.segmentation.keyframes import KeyframeOptions, choose_keyframes
 from openvoxel.segmentation.masks import Masks
 from openvoxel.settings import MAX_CAPTION_VIEWS
 from openvoxel.updating.association import Association, Labelling, associate, evidence_shares
-from openvoxel.updating.change_detection import Instance, emptied_shares, reidentify
+from openvoxel.updating.change_detection import Instance, Move, emptied_shares, reidentify
 from openvoxel.updating.earlier_keyframes import covisible_keyframes
 from openvoxel.updating.novelty import Novelty, novelty
 from openvoxel.updating.options import UpdateOptions
@@ -71,6 +71,7 @@ class UpdatedGroups:
     observations: Observations  # in the later frames, of the ids that need a caption
     earlier_weights: dict[int, float]  # of those that had one: what its embedding counts against the new
     motions: dict[int, np.ndarray]  # 4x4 by which each moved thing went
+    taken_along: dict[int, int]  # by each id that has ended, the moved thing of which it was a piece
     separated: set[int]  # the new ids whose surface the scene had already
 
 
@@ -136,7 +137,7 @@ class GroupUpdater:
         # What is left of such a thing goes with it, but for the surface that it stood on.
         kept = ~np.append(has_left & ~extension.confirmed, False)[rows] | (later.voxel_ids > 0)
         newly_shown = newly_shown | np.append(has_left, False)[rows]
-        association = self._association(wholes, {now.id: was.id for was, now in moves})
+        association = self._association(wholes, {move.after.id: move.before.id for move in moves})
         parent_of = {part: own for part, own in before.parent_of.items() if before.whole_of(part) not in left}
         groups, id_of = relabelled(
             Groups.of_finest(finest, parent_of, self.earlier.last_id),
@@ -148,7 +149,7 @@ class GroupUpdater:
         )
 
         weights = self._earlier_weights(groups, newly_shown | (groups.voxel_ids != wholes)) | {
-            was.id: 0.0 for was, _ in moves
+            move.before.id: 0.0 for move in moves
         }
         wanted = [id_ for id_ in groups.ids if id_ in weights or id_ not in before.rows]
         observations = self._observations(groups, wanted, MAX_CAPTION_VIEWS)
@@ -165,11 +166,12 @@ class GroupUpdater:
             self._with_notes(groups, id_of, partial, observations.keys()),
             observations,
             {id_: weight for id_, weight in weights.items() if id_ in observations},
-            {was.id: _translation(now.shape.center - was.shape.center) for was, now in moves},
+            {move.before.id: move.motion for move in moves},
+            {piece.id: move.before.id for move in moves for piece in move.pieces},
             {id_ for id_ in groups.wholes if id_ not in before.rows and fresh[id_] <= options.mostly_new},
         )
 
-    def _moves(self, displaced: Sequence[int]) -> list[tuple[Instance, Instance]]:
+    def _moves(self, displaced: Sequence[int]) -> list[Move]:
         """The displaced things that are among the later objects, each with the one that it is."""
         before, later = self.earlier.groups, self.detections.groups
         if not displaced or not later.count:
@@ -263,9 +265,3 @@ class GroupUpdater:
     @cached_property
     def _areas(self) -> np.ndarray:
         return self.extension.model.world_sizes() ** 2
-
-
-def _translation(shift: np.ndarray) -> np.ndarray:
-    motion = np.eye(4)
-    motion[:3, 3] = shift
-    return motion
