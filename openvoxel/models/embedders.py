@@ -42,6 +42,7 @@ class Siglip:
 
     def __init__(self, name: str, loader: Loader, int8: bool = False) -> None:
         self._name, self._loader, self._int8 = name, loader, int8
+        self.shares_cores = loader.device.type == "cpu"
 
     @cached_property
     def _vision(self) -> Any:
