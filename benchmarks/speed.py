@@ -1,8 +1,8 @@
 """Prints each speed figure beside its baseline from the same run. It takes up to 30 minutes on two cores.
 
-python benchmarks/speed.py RGBD_CAPTURE PHOTO_CAPTURE NEW_FOLDER
+python benchmarks/speed.py CAPTURE NEW_FOLDER
 
-The first capture has transforms.json, depth in metres and queries.json; the second has poses.
+The capture has transforms.json, depth in metres and queries.json.
 """
 
 from __future__ import annotations
@@ -14,20 +14,17 @@ from pathlib import Path
 import whole_run
 from timing import Figure, machine
 
-PARTS = ("render", "run", "frames", "fit")
+PARTS = ("render", "queries", "frames")
 
 
-def figures(rgbd: Path, photos: Path, folder: Path, parts: Sequence[str]) -> Iterator[Figure]:
+def figures(rgbd: Path, folder: Path, parts: Sequence[str]) -> Iterator[Figure]:
     # These come first: Linux counts this process's own memory into the peak of a program that it starts.
-    if "run" in parts or "frames" in parts:
+    if "queries" in parts or "frames" in parts:
         scene = folder / "rgbd.ovx"
         cost = whole_run.run(rgbd, scene)
         if "frames" in parts:
             yield from whole_run.longer_run_figures(rgbd, folder, cost)
-        yield from whole_run.run_figures(rgbd, scene, cost)
         yield from whole_run.query_figures(rgbd, scene)
-    if "fit" in parts:
-        yield from whole_run.fit_figures(photos, folder / "photos.ovx")
     if "render" in parts:
         import render_speed
 
@@ -36,7 +33,7 @@ def figures(rgbd: Path, photos: Path, folder: Path, parts: Sequence[str]) -> Ite
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("rgbd", "photos", "folder"):
+    for name in ("rgbd", "folder"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
@@ -44,7 +41,7 @@ def main() -> None:
         parser.error(f"{arguments.folder} exists, so finished stages would be skipped")
     arguments.folder.mkdir(parents=True)
     print(machine(), flush=True)
-    for figure in figures(arguments.rgbd, arguments.photos, arguments.folder, arguments.only):
+    for figure in figures(arguments.rgbd, arguments.folder, arguments.only):
         print(figure, flush=True)
 
 
