@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import re
+import zlib
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -22,6 +23,7 @@ from pygltflib import GLTF2
 
 from openvoxel import export_scene
 from openvoxel.export.floor_plan import FloorPlan
+from openvoxel.export.mask_png import mask_png
 from openvoxel.export.masks import png_names, polygons
 from openvoxel.export.selection import Selection
 from openvoxel.progress import Progress
@@ -285,3 +287,16 @@ def test_nothing_is_overwritten_without_force(scene, cli, option, taken):
 def test_a_wrong_request_gets_one_error(scene, cli, options, reason):
     status, _, error = cli(f"export -s scene {options}")
     assert status == 2 and reason in error and not Path("a.ply").exists()
+
+
+@pytest.mark.parametrize(
+    "box", [np.s_[0:300, 0:257], np.s_[0:1, 5:6], np.s_[290:300, 200:257], np.s_[7:90, 0:9]]
+)
+def test_two_decoders_read_a_mask_in_its_box(box):
+    expected = np.zeros((300, 257), np.uint8)
+    expected[box] = 255 * (np.random.default_rng(0).random(expected[box].shape) < 0.7)
+    content = mask_png(expected[box] > 0, box, expected.shape)
+    assert np.array_equal(Image.open(io.BytesIO(content)), expected)
+    assert np.array_equal(cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED), expected)
+    # Neither decoder insists on the stream's checksum.
+    assert len(zlib.decompress(content[content.index(b"IDAT") + 4 : -16])) == 300 * 258

@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,6 +18,7 @@ from scipy import ndimage
 
 from openvoxel.capture.frames import Frame
 from openvoxel.export.destination import is_marked
+from openvoxel.export.mask_png import mask_png
 from openvoxel.export.selection import Selection
 from openvoxel.progress import Progress
 
@@ -55,9 +57,8 @@ def mask_files(folder: Path, selection: Selection, progress: Progress) -> Iterat
         images.append({"id": number, "file_name": view.name, "width": ids.shape[1], "height": len(ids)})
         for id_, box in enumerate(ndimage.find_objects(ids), 1):
             if box:
-                mask, picture, (rows, columns) = ids[box] == id_, np.zeros(ids.shape, np.uint8), box
-                picture[box] = mask.view(np.uint8) * 255
-                yield folder / OBJECTS / str(id_) / name, _png(picture)
+                mask, (rows, columns) = ids[box] == id_, box
+                yield folder.joinpath(OBJECTS, str(id_), name), mask_png(mask, box, ids.shape)
                 annotations.append(
                     {
                         "id": len(annotations) + 1,
@@ -132,14 +133,17 @@ def polygons(mask: np.ndarray, corner: tuple[int, int] = (0, 0)) -> list[list[in
     # At twice the size, each pixel of a contour lies at one corner of the mask's own pixels.
     doubled = cv2.resize(mask.astype(np.uint8), None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)
     contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    rings = [(contour[:, 0] + 1) // 2 + corner for contour in contours]
-    outlines = {index: rings[index] for index in np.flatnonzero(tree[0, :, 3] < 0).tolist()}
-    for hole, around in zip(rings, tree[0, :, 3].tolist(), strict=True):
+    points = (np.concatenate(contours)[:, 0] + 1) // 2 + corner
+    # As complex numbers, since numpy is slow along an axis of two.
+    places, ends = points[:, 0] + 1j * points[:, 1], np.cumsum([*map(len, contours)]).tolist()
+    rings, holders = [places[start:end] for start, end in pairwise([0, *ends])], tree[0, :, 3].tolist()
+    outlines = {index: ring for index, ring in enumerate(rings) if holders[index] < 0}
+    for hole, around in zip(rings, holders, strict=True):
         if around >= 0:
-            outline = outlines[around]
-            cut = np.abs(outline - hole[0]).sum(axis=1).argmin()
+            offsets = (outline := outlines[around]) - hole[0]
+            cut = (np.abs(offsets.real) + np.abs(offsets.imag)).argmin()
             outlines[around] = np.concatenate([outline[: cut + 1], hole, hole[:1], outline[cut:]])
     return [
-        ring[(ring != ring[np.arange(-1, len(ring) - 1)]).any(axis=1)].ravel().tolist()
+        ring[ring != np.concatenate([ring[-1:], ring[:-1]])].view(float).astype(int).tolist()
         for ring in outlines.values()
     ]

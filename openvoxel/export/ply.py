@@ -13,10 +13,8 @@ Column = tuple[str, str, np.ndarray]  # PLY's type, the name, [P] values
 
 
 def fits_floats(points: np.ndarray) -> bool:
-    finite = points[np.isfinite(points).all(axis=1)]
-    return bool(
-        np.abs(finite.astype(np.float32) - finite).max() <= FLOAT_ERROR * np.ptp(finite, axis=0).max()
-    )
+    finite = points if np.isfinite(points).all() else points[np.isfinite(points).all(axis=1)]
+    return bool(np.abs(finite.astype(np.float32) - finite).max() <= FLOAT_ERROR * max(map(np.ptp, finite.T)))
 
 
 def coloured_points(points: np.ndarray, colours: np.ndarray) -> list[Column]:
