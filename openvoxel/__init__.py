@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -92,8 +91,8 @@ def run(
     Raises:
         OpenVoxelError: for bad input or set-up. Finished work is kept.
     """
+    from openvoxel.batch.scenes import model_workers
     from openvoxel.models.chat.servers import Servers
-    from openvoxel.models.workers import THIS_PROCESS
     from openvoxel.pipeline import runner
     from openvoxel.pipeline.inputs import as_capture
     from openvoxel.pipeline.request import Request
@@ -110,13 +109,8 @@ def run(
         drop_corrections=drop_corrections,
         metres_per_unit=metres_per_unit,
     )
-    progress, workers = progress or Progress(), THIS_PROCESS
-    with ExitStack() as stack:
-        if scheduler:
-            from openvoxel.batch.workers import workers_at
-
-            workers = stack.enter_context(workers_at(scheduler, device, progress))
-        path = stack.enter_context(as_capture(capture, request.scene))
+    progress = progress or Progress()
+    with model_workers(scheduler, device, progress) as workers, as_capture(capture, request.scene) as path:
         runner.run(replace(request, capture=path), progress, workers=workers)
     return open(scene, device=device, chat_url=chat_url)
 

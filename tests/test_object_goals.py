@@ -283,8 +283,6 @@ def test_a_goal_lies_on_the_thing_s_own_storey(house, name, storey):
 
     plan = FloorPlan.of(Selection(scene.state), storey)
     assert all((scene.object(own).center[2] > STOREY - 0.1) == storey for own in plan.outlines)
-    drawn = np.argwhere((plan.with_goal(goal) == ROBOT).all(axis=2))[:, ::-1]
-    assert np.linalg.norm(drawn - plan.pixels(goal.pose.position), axis=1).min() < 2
 
 
 def test_a_plan_of_a_storey_that_is_not_there(house):

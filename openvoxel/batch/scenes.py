@@ -1,13 +1,16 @@
-"""A job for each of many captures."""
+"""A job for each of many captures, and the workers of one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePosixPath
 
 from openvoxel.capture.frames import short_names
 from openvoxel.errors import SetupError
+from openvoxel.messages import PYTHON, FrontEnd
 from openvoxel.models.registry import ModelRegistry
+from openvoxel.models.workers import THIS_PROCESS, Workers
 from openvoxel.pipeline import runner
 from openvoxel.pipeline.request import Request
 from openvoxel.progress import Progress
@@ -38,6 +41,17 @@ def _stem(capture: Path) -> PurePosixPath:
         else capture_folder(capture)
     )
     return PurePosixPath(path.as_posix())
+
+
+def model_workers(
+    scheduler: str | None, device: str, progress: Progress, front_end: FrontEnd = PYTHON
+) -> AbstractContextManager[Workers]:
+    """Where one scene's models run: on the workers of a Dask scheduler or, without one, in this process."""
+    if not scheduler:
+        return nullcontext(THIS_PROCESS)
+    from openvoxel.batch.workers import workers_at  # only a run with a scheduler waits for Dask
+
+    return workers_at(scheduler, device, progress, front_end)
 
 
 def make_scene(request: Request, models: ModelRegistry | None, progress: Progress) -> int:

@@ -144,18 +144,16 @@ def _as_written(value: object) -> str:
 
 
 def run_stages(request: Request, scheduler: str | None = None) -> None:
+    from openvoxel.batch.scenes import model_workers
     from openvoxel.pipeline import runner
     from openvoxel.store.folder import SCENE_MAP, SceneFolder
     from openvoxel.store.scene_map import read_scene_map
 
-    with showing_progress() as progress:
-        if scheduler is None:
-            runner.run(request, progress)
-        else:
-            from openvoxel.batch.workers import workers_at
-
-            with workers_at(scheduler, request.device, progress, COMMAND_LINE) as workers:
-                runner.run(request, progress, workers=workers)
+    with (
+        showing_progress() as progress,
+        model_workers(scheduler, request.device, progress, COMMAND_LINE) as workers,
+    ):
+        runner.run(request, progress, workers=workers)
     if "build" in request.stages:
         _report_held_out(request.scene, request.device)
     if "caption" in request.stages:

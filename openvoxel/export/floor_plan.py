@@ -9,12 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from openvoxel.errors import QueryError
-from openvoxel.export.goal_files import draw_robot
 from openvoxel.export.selection import Selection
 from openvoxel.geometry.box import UprightBox
 from openvoxel.geometry.transform import upright_from_world
-from openvoxel.navigation.floor_map import storey_at
-from openvoxel.navigation.object_goals import ObjectGoal
+from openvoxel.scenemap.rooms import storey_at
 
 SIZE = 900  # pixels along the longer side
 MARGIN = 0.08  # around the things, as a share of that side
@@ -79,15 +77,6 @@ class FloorPlan:
     def pixels(self, points: ArrayLike) -> np.ndarray:
         """[..., 2] the places in the picture of [..., 3] world points."""
         return np.asarray(points) @ self.pixel_from_world[:, :3].T + self.pixel_from_world[:, 3]
-
-    def with_goal(self, goal: ObjectGoal) -> np.ndarray:
-        """A copy of the picture, with the robot at the goal's pose and an arrow to what it looks at."""
-        picture = self.picture.copy()
-        if goal.pose and goal.target and goal.map_from_world:
-            metres_per_unit = float(np.linalg.norm(goal.map_from_world[0][:3]))
-            middle, ahead = self.pixels([goal.pose.position, goal.target]).round().astype(int).tolist()
-            draw_robot(picture, middle, ahead, goal.robot.radius / metres_per_unit * self.pixels_per_unit)
-        return picture
 
     @property
     def labels(self) -> dict[int, np.ndarray]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -94,11 +93,6 @@ def goal_picture(goals: Goals | ObjectGoal) -> np.ndarray:
         )
     for pose in goals.poses:
         ahead = pixel(pose.x + STANDOFF * np.cos(pose.yaw), pose.y + STANDOFF * np.sin(pose.yaw))
-        draw_robot(picture, pixel(pose.x, pose.y), ahead, goals.robot.radius * scale)
+        cv2.circle(picture, pixel(pose.x, pose.y), round(goals.robot.radius * scale), ROBOT, 2, cv2.LINE_AA)
+        cv2.arrowedLine(picture, pixel(pose.x, pose.y), ahead, ROBOT, 2, cv2.LINE_AA, tipLength=0.25)
     return picture
-
-
-def draw_robot(picture: np.ndarray, middle: Sequence[int], ahead: Sequence[int], radius: float) -> None:
-    """Draws a circle with an arrow from its middle, all in pixels."""
-    cv2.circle(picture, middle, round(radius), ROBOT, 2, cv2.LINE_AA)
-    cv2.arrowedLine(picture, middle, ahead, ROBOT, 2, cv2.LINE_AA, tipLength=0.25)

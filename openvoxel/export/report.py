@@ -17,9 +17,9 @@ from openvoxel.export.drawing import numbered
 from openvoxel.export.floor_plan import FloorPlan
 from openvoxel.export.palette import id_hex
 from openvoxel.export.selection import Selection
-from openvoxel.navigation.floor_map import storey_at
 from openvoxel.scene import SceneState
 from openvoxel.scenemap.entries import SceneObject
+from openvoxel.scenemap.rooms import storey_at
 
 OVERVIEWS = 6
 OVERVIEW_SIZE = 720

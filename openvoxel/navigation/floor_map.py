@@ -7,18 +7,14 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial import KDTree
 
 from openvoxel.geometry.transform import moved
 from openvoxel.navigation.ground import Ground
-from openvoxel.scenemap.entries import SceneMap
 
 FLOOR_BAND = 0.05  # metres to either side of the floor; what is higher is an obstacle
 MAX_HOLE = 0.1  # metres: the widest speck of unseen floor that a robot drives over
-# Of a storey's height: what lies so little under its floor, as a rug's voxels may, is still on it.
-SUNK_SHARE = 0.03
 _ARRAYS = ("map_from_world", "origin", "resolution", "headroom", "seen", "ledges")
 
 
@@ -119,18 +115,6 @@ class FloorMap:
 
     def _clearance_within(self, cells: np.ndarray) -> np.ndarray:
         return (distances_from(~np.pad(cells, 1))[1:-1, 1:-1] - 0.5) * self.resolution
-
-
-def storey_at(points: ArrayLike, scene_map: SceneMap) -> np.ndarray:
-    """[...] the storey of [..., 3] world points: the highest one with a room whose floor is under them."""
-    numbers = {room.storey for room in scene_map.rooms}
-    storeys = [storey for storey in scene_map.storeys if storey.number in numbers]
-    if len(storeys) < 2 or scene_map.floor_from_world is None:
-        return np.zeros(np.shape(points)[:-1], int)
-    floors = np.array([storey.floor_height for storey in storeys])
-    heights = moved(np.asarray(points), np.array(scene_map.floor_from_world))[..., 2]
-    rows = np.searchsorted(floors[1:] - SUNK_SHARE * np.diff(floors), heights)
-    return np.array([storey.number for storey in storeys])[rows]
 
 
 def distances_from(cells: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from openvoxel.errors import QueryError
 from openvoxel.geometry.box import Point, as_point
 from openvoxel.messages import Message
 from openvoxel.navigation.connectivity import with_trusted_path
-from openvoxel.navigation.floor_map import FloorMap, storey_at
+from openvoxel.navigation.floor_map import FloorMap
 from openvoxel.navigation.goals import Goals, Pose, Robot, find_goals
 from openvoxel.navigation.mapping import map_floor
 from openvoxel.navigation.object_goals import ObjectGoal, Status, find_object_goal
@@ -20,6 +20,7 @@ from openvoxel.navigation.ros import MAP_FRAME, PoseStamped
 from openvoxel.navigation.sight import Lookout
 from openvoxel.pipeline.labelling import Labeller
 from openvoxel.relations.shapes import Shape
+from openvoxel.scenemap.rooms import storey_at
 from openvoxel.store.folder import fingerprint
 
 # Raise it when a change to the code outdates the floor maps that scenes keep.

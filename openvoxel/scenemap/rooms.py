@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from openvoxel.geometry.transform import moved
 from openvoxel.scenemap.entries import UNKNOWN_ROOM, Room, SceneMap, SceneObject, whole_rows
@@ -64,9 +65,17 @@ class RoomLocator:
     def rooms_along(self, points: np.ndarray) -> list[Room]:
         """The rooms in which, or in whose walls, several of a surface's [P, 3] points lie."""
         outside, storeys = self.distances(points), np.array([room.storey for room in self.rooms])
-        is_own_storey = storeys == np.where(np.isfinite(outside), storeys, -1).max(axis=1, keepdims=True)
+        is_own_storey = storeys == self.storeys_at(points)[:, None]
         shares = (is_own_storey & (outside <= OPTIONS.in_wall * self._sides.min())).mean(axis=0)
         return [room for room, share in zip(self.rooms, shares, strict=True) if share >= OPTIONS.least_share]
+
+    def storeys_at(self, points: np.ndarray) -> np.ndarray:
+        """[...] for [..., 3] points, the highest storey with a room whose floor is under them."""
+        heights = points @ self.floor_from_world[2, :3] + self.floor_from_world[2, 3]
+        storeys, found = np.array([room.storey for room in self.rooms]), np.zeros(heights.shape, int)
+        for storey in np.unique(storeys):
+            found[heights >= self._bottoms[storeys == storey].min()] = storey
+        return found
 
     def distances(self, points: np.ndarray) -> np.ndarray:
         """[P, R] how far each point is outside each outline: negative inside, infinite under the floor."""
@@ -101,6 +110,12 @@ class RoomLocator:
         storeys, heights = np.transpose([(room.storey, room.floor_height) for room in self.rooms])
         spacing = np.ptp(heights) / max(1, np.ptp(storeys))
         return np.where(storeys > storeys.min(), heights - OPTIONS.under_floor * spacing, -np.inf)
+
+
+def storey_at(points: ArrayLike, scene_map: SceneMap | None) -> np.ndarray:
+    """[...] the storeys of [..., 3] world points: 0 without a map, a floor or rooms."""
+    locator = scene_map and RoomLocator.of(scene_map)
+    return locator.storeys_at(np.asarray(points)) if locator else np.zeros(np.shape(points)[:-1], int)
 
 
 @dataclass(frozen=True)

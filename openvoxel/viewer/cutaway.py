@@ -87,11 +87,6 @@ class Cutaway:
         cut[self.wall_rows] |= np.einsum("wi,wi->w", to_eye, self.inward) < -self.options.grazing * distances
         return cut
 
-    def storey_of(self, points: np.ndarray) -> np.ndarray:
-        """[...] the storeys of [..., 3] points. A floor that sags a little still belongs to its own."""
-        starts = self.floors[1:] - self.options.knee * np.diff(self.floors)
-        return np.searchsorted(starts, points @ self.up)
-
 
 class _Columns:
     """One storey as columns of cells on a plan. Points are upright, with z from its floor."""

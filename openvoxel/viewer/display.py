@@ -13,7 +13,8 @@ from openvoxel.export.selection import Selection
 from openvoxel.geometry.camera import Camera
 from openvoxel.raster.rasterizer import Hits
 from openvoxel.scene import Scene
-from openvoxel.scenemap.entries import Room
+from openvoxel.scenemap.entries import Room, SceneMap
+from openvoxel.scenemap.rooms import storey_at
 from openvoxel.server.schemas import MAX_SIDE, Body
 from openvoxel.viewer.colouring import Colouring, Mode
 from openvoxel.viewer.cutaway import Cutaway, CutawayOptions
@@ -71,7 +72,7 @@ class Display:
     def overview(self, aspect: float, storey: int) -> Pose:
         """The pose that shows one storey whole."""
         points = self.framing.points
-        own = points[self.cutaway.storey_of(points) == storey]
+        own = points[storey_at(points, self._scene_map) == storey]
         return self.framing.overview(own if len(own) else points, aspect, storey)
 
     def close_up(self, look: Look) -> Pose:
@@ -84,7 +85,7 @@ class Display:
             np.subtract(look.pose.target, look.pose.eye),
             *(entries[0].center - np.reshape(photos, (-1, 3))),
         ]
-        storey = int(self.cutaway.storey_of(np.array([entry.center for entry in entries])).max())
+        storey = int(storey_at([entry.center for entry in entries], self._scene_map).max())
 
         def pixels(pose: Pose) -> np.ndarray:
             ids = self.ids(self.trace(look.model_copy(update={"pose": pose}), TRIAL_SIZE), look.chosen)
@@ -207,9 +208,13 @@ class Display:
             self.notes += [error.cause, "It is shown with z up."]
             return np.array([0.0, 0, 1])
 
+    @property
+    def _scene_map(self) -> SceneMap | None:
+        return self.scene.scene_map if self._state.has("caption") else None
+
     def _floors(self) -> list[float]:
         """The storeys' heights along the world's up."""
-        if not self._state.has("caption") or not (scene_map := self.scene.scene_map).floor_from_world:
+        if not (scene_map := self._scene_map) or not scene_map.floor_from_world:
             return []
         *axis, shift = scene_map.floor_from_world[2]
         return [(storey.floor_height - shift) / float(np.linalg.norm(axis)) for storey in scene_map.storeys]
