@@ -25,7 +25,7 @@ from openvoxel.models.cpu import forms
 from openvoxel.models.cpu.forms import FasterForm
 from openvoxel.models.loading import Loader, describe_machine
 from openvoxel.models.registry import ModelRegistry
-from openvoxel.pipeline.stage_models import vocabulary_of
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
 from openvoxel.segmentation.prompting import PromptOptions, segment_photo

@@ -14,7 +14,7 @@ from openvoxel.geometry.box import Box
 from openvoxel.geometry.camera import Camera
 from openvoxel.models.loading import Loader, choose_device
 from openvoxel.models.registry import ModelRegistry
-from openvoxel.pipeline.stage_models import vocabulary_of
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.relations.shapes import Shapes
 from openvoxel.retrieval.attributes import Attributes

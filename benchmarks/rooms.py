@@ -33,7 +33,8 @@ from openvoxel.grouping.best_views import best_observations
 from openvoxel.grouping.consensus import ConsensusGrouper, cluster
 from openvoxel.models.loading import Loader
 from openvoxel.models.registry import ModelRegistry
-from openvoxel.pipeline.stage_models import StageModels, vocabulary_of
+from openvoxel.pipeline.stage_models import StageModels
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.scene import Scene
 from openvoxel.store.folder import writing

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -28,7 +28,6 @@ from openvoxel.navigation.goals import MIN_AREA, Goals, Robot
 from openvoxel.navigation.object_goals import ObjectGoal
 from openvoxel.pipeline.labelling import Labeller
 from openvoxel.pipeline.navigating import Navigator
-from openvoxel.pipeline.pointing import Pixels, Pointer
 from openvoxel.pipeline.querying import Finder
 from openvoxel.pipeline.request import Request
 from openvoxel.progress import Progress
@@ -46,6 +45,9 @@ from openvoxel.store.snapshot import Snapshot
 from openvoxel.store.stored import Stored
 from openvoxel.store.trust import unvouched_models
 from openvoxel.text import checked_name
+
+if TYPE_CHECKING:
+    from openvoxel.pipeline.pointing import Pixels, Pointer
 
 CHANGEABLE = ("query.", "label.", "chat.", "models.chat", "prompts.")
 VIEW_SIZE = 1024
@@ -98,7 +100,7 @@ class Scene:
         self._folder, self._stored = folder, Stored(folder, device)
         self._stamp, self._state = stamp, SceneState(self._stored, corrections)
         self._last_finder: Finder | None = None
-        self._pointer = Pointer(self.settings, self._models, self._progress)
+        self._last_pointer: Pointer | None = None
         unvouched = unvouched_models(folder, self._changes.values())
         if self._owns_models:
             self._models.loader = Loader(device, self._progress, path, unvouched)
@@ -359,12 +361,12 @@ class Scene:
             >>> scene.object(scene.cut(scene.views[0], [(320, 240)], name="sponge").ids[0]).box
         """
         with self._editing() as editor:
-            return self._pointer.cut(editor, self._frame_with_photo(view), on, off, name)
+            return self._pointer.cut(editor, self.state, self._frame_with_photo(view), on, off, name)
 
     def add_piece(self, id_: int, view: str, on: Pixels, off: Pixels = ()) -> Correction:
         """Gives an object or a part what :meth:`point` outlines."""
         with self._editing() as editor:
-            return self._pointer.add_piece(editor, id_, self._frame_with_photo(view), on, off)
+            return self._pointer.add_piece(editor, self.state, id_, self._frame_with_photo(view), on, off)
 
     def set_scale(self, id_: int, side: Side, metres: float) -> Correction:
         """Takes the scene's scale from the known "length", "width" or "height" of one thing."""
@@ -533,6 +535,13 @@ class Scene:
         if self._last_finder is None or self._last_finder.state is not self.state:
             self._last_finder = Finder(self.state, self.settings, self._models, self._servers)
         return self._last_finder
+
+    @property
+    def _pointer(self) -> Pointer:
+        from openvoxel.pipeline.pointing import Pointer  # as in `update`
+
+        self._last_pointer = self._last_pointer or Pointer(self.settings, self._models, self._progress)
+        return self._last_pointer
 
     @contextmanager
     def _editing(self) -> Iterator[Editor]:

@@ -20,7 +20,9 @@ _AFTER_A_NOUN = frozenset((
 
 def one_line(text: str) -> str:
     """The text's printable words, with single spaces between them."""
-    return " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    if not text.isprintable():
+        text = "".join(character if character.isprintable() else " " for character in text)
+    return " ".join(text.split())
 
 
 def has_a_word(text: str) -> bool:

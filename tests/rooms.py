@@ -9,7 +9,7 @@ import numpy as np
 
 from openvoxel.geometry.box import Box
 from openvoxel.geometry.camera import Camera
-from openvoxel.pipeline.stage_models import vocabulary_of
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.relations.shapes import Shapes
 from openvoxel.retrieval.attributes import Attributes
 from openvoxel.retrieval.executor import PlanExecutor

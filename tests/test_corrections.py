@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -237,3 +239,12 @@ def test_any_corrections_leave_a_tree_that_holds_each_voxel_once(data):
         sorted(row for id_ in groups.wholes for row in rows[id_]) == np.flatnonzero(groups.kept)[1:].tolist()
     )
     assert all((groups.voxel_ids[rows[id_]] == id_).all() for id_ in groups.wholes)
+
+
+def test_a_merge_on_the_command_line_needs_no_torch(scene, id_of):
+    ids = [id_ for name, id_ in id_of.items() if name != "cap"][-2:]
+    command = [sys.executable, "-X", "importtime", "-m", "openvoxel", "edit", "merge", *map(str, ids)]
+    done = subprocess.run(command, cwd=scene.path, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in imported and "torch" not in imported
+    assert ids[1] not in scene.scene_map.by_id

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_voxels import random_model
 
+from openvoxel.geometry.transform import ScaleAndShift
 from openvoxel.voxels.model import VoxelSpace
 from openvoxel.voxels.octree import check_leaves, child_table, grid_points, lowest_corners, paths_from_cells
 
@@ -68,3 +69,11 @@ def test_arrays_that_would_let_a_kernel_read_out_of_bounds_are_refused():
     ):
         with pytest.raises(ValueError):
             replace(model, **change)
+
+
+def test_world_centres_are_the_scene_frames_at_every_level():
+    world = ScaleAndShift(0.37, (1e6, -2.0, 0.1))
+    model = random_model(0, VoxelSpace(center=(0.3, -1, 7), extent=2.7, world_from_scene=world), depth=16)
+    assert model.levels.unique().tolist()[-1] == 16
+    assert (model.world_centers() == world.points(model.centers().numpy())).all()
+    assert (model.world_sizes() == 0.37 * model.sizes().numpy()).all()

@@ -98,7 +98,7 @@ def test_a_cut_thing_is_in_the_room_that_holds_it(scene, segmenter, id_of, pixel
         for id_, a in ((1, x - 5), (2, x))
     ]
     divided = found.model_copy(update={"rooms": rooms, "storeys": storeys_of(rooms)})
-    monkeypatch.setattr("openvoxel.store.stored.read_scene_map", lambda folder: divided)
+    monkeypatch.setattr("openvoxel.store.stored_map.read_scene_map", lambda folder: divided)
     scene = Scene(scene.path, models=Models(segmenter))
     scene.merge([id_of["wooden table"], mug.id])
     assert scene.object(scene.cut(VIEW, [pixel_of("blue mug")]).ids[0]).room == 2

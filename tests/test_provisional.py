@@ -69,7 +69,7 @@ def test_a_server_answers_during_the_run_and_follows_it_to_the_end(early, id_of)
             return super().look(pictures)
 
     run(early, Watched())
-    [(provisional, during)], after = replies, service.query(schemas.Query(text="mug"))
+    [*_, (provisional, during)], after = replies, service.query(schemas.Query(text="mug"))
     assert provisional and not service.summary().provisional
     assert during.ids == after.ids != [] and during.notes and not after.notes
     assert "clay" in after.instances[0].caption and "clay" not in during.instances[0].caption

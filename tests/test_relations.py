@@ -132,6 +132,16 @@ def test_the_graph(room):
     assert ("clock", "above", "clear jar") in edges or ("clock", "above", "rack") in edges
 
 
+def test_a_graph_that_keeps_settled_edges_is_the_whole_graph(room):
+    ids = [*range(1, room.groups.count + 1)]
+    whole = scene_graph(room.shapes, ids)
+    for name in ("bench", "blue crate", "hammer"):
+        others = [id_ for id_ in ids if room.names[id_ - 1] != name]
+        without = scene_graph(room.shapes, others)
+        assert scene_graph(room.shapes, others, settled={id_: whole[id_] for id_ in others}) == without
+        assert scene_graph(room.shapes, ids, settled=without) == whole
+
+
 def test_what_hangs_under_a_table_is_not_in_it():
     legs = [box(x, y, 0, 0.05, 0.05, 0.7) for x in (-0.5, 0.5) for y in (-0.3, 0.3)]
     table = np.concatenate([box(0, 0, 0.7, 1.2, 0.8, 0.04), *legs])

@@ -144,10 +144,7 @@ def test_another_capture_replaces_a_scene_only_by_force(run, own_scene, own_capt
     assert run(own_scene, ["build"], capture=own_capture, force=True) == ["build"]
 
 
-def test_an_interrupted_run_resumes_to_the_same_result(
-    run, tabletop, capture, finished, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("openvoxel.captioning.questions.ASKED_AT_ONCE", 4)
+def test_an_interrupted_run_resumes_to_the_same_result(run, tabletop, capture, finished, tmp_path):
     first = TrueSegmenter(tabletop, capture, fail_after=4)
     with pytest.raises(Interrupted):
         run(tmp_path, capture=capture, models=Models(first))

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from openvoxel.geometry.box import Box, as_point
+from openvoxel.geometry.box import as_point
 from openvoxel.relations.graph import scene_graph
+from openvoxel.relations.measures import measures
 from openvoxel.relations.rooms import find_rooms
 from openvoxel.relations.shapes import Shapes
 from openvoxel.scenemap.entries import (
@@ -27,9 +28,6 @@ from openvoxel.scenemap.entries import (
 from openvoxel.scenemap.hierarchy import Hierarchy
 from openvoxel.scenemap.rooms import RoomLocator, with_named_rooms
 from openvoxel.voxels.model import VoxelModel
-
-# A box leaves out this share of a group's voxels on each side, which are mostly strays.
-STRAY_SHARE = 0.005
 
 
 class SceneMapBuilder:
@@ -146,33 +144,5 @@ def _words(caption: Caption) -> dict[str, Any]:
     return fields | {"caption": str(caption), "confidence": float(round(caption.confidence, 3))}
 
 
-def measures(
-    id_: int, shapes: Shapes, centers: np.ndarray, sizes: np.ndarray, locator: RoomLocator | None
-) -> dict[str, Any]:
-    """The fields of an entry that follow from its own voxels. Without a floor, ``locator`` is None."""
-    (center, box), room, above_floor = _extent(centers, sizes), None, None
-    if locator:
-        up, bottom = shapes.upright_from_world[2], shapes.of([id_]).bounds[0, 2]
-        foot = center + (bottom - center @ up) * up
-        # Low down, so that a staircase belongs to the storey on which it stands.
-        room = locator.room_at((center + foot) / 2)
-        height = locator.in_floor_frame(foot)[2] - (room.floor_height if room else 0)
-        above_floor = float(height / np.linalg.norm(locator.floor_from_world[2, :3]))
-    return {
-        "center": as_point(center),
-        "box": box,
-        "upright_box": shapes.upright_box(id_),
-        "above_floor": above_floor,
-        "room": room.id if room else None,
-        "voxels": len(centers),
-    }
-
-
 def thumbnail_name(id_: int) -> str:
     return f"thumbnails/{id_}.jpg"
-
-
-def _extent(centers: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, Box]:
-    low = np.quantile(centers - sizes[:, None] / 2, STRAY_SHARE, axis=0)
-    high = np.quantile(centers + sizes[:, None] / 2, 1 - STRAY_SHARE, axis=0)
-    return np.average(centers.clip(low, high), axis=0, weights=sizes**2), Box(as_point(low), as_point(high))

@@ -93,11 +93,13 @@ class CaptionMethod:
                 )
             )
 
-    def captioner(self, registry: ModelRegistry, replies: Checkpoints, workers: Workers) -> Captioner:
+    def captioner(
+        self, registry: ModelRegistry, replies: Checkpoints, workers: Workers, *, on_cpu: bool
+    ) -> Captioner:
         settings = self.settings
         if self._asks_questions:
             describer = partial(registry.describer, settings.models.describer, int8=settings.caption.int8)
-            return QuestionCaptioner(describer, replies, workers)
+            return QuestionCaptioner(describer, replies, workers, on_cpu)
         return ChatBatches(partial(self._chat_captioner, registry), settings.chat.batch, workers)
 
     def _chat_captioner(self, registry: ModelRegistry) -> ChatCaptioner:

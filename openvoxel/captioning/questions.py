@@ -25,7 +25,9 @@ from openvoxel.segmentation.crops import Photos
 from openvoxel.settings import built_in_prompt
 from openvoxel.text import head_phrase, whole_phrase
 
-MAX_TOKENS, ASKED_AT_ONCE = 14, 16
+MAX_TOKENS = 14
+# Pictures in a job. A CPU runs jobs side by side, and an interruption waits for them.
+ASKED_ON_A_CPU, ASKED_ON_A_GPU = 4, 16
 MATERIAL_WORDS = 3  # a longer reply names no material
 OWN_NAME_FROM = 0.5  # the probability, against the whole vocabulary, from which the describer's noun is taken
 
@@ -35,6 +37,7 @@ class QuestionCaptioner:
     make_describer: Callable[[], Describer]  # called only if some reply is not in the store
     store: Checkpoints  # of this describer alone
     workers: Workers = THIS_PROCESS
+    on_cpu: bool = True
 
     def captions(
         self,
@@ -48,7 +51,7 @@ class QuestionCaptioner:
         replies: dict[int, list[str]] = {}
 
         def jobs() -> Iterator[tuple[list[int], ModelJob[Describer, list[list[str]]]]]:
-            for batch in progress.batches(TASK, [*shown], ASKED_AT_ONCE):
+            for batch in progress.batches(TASK, [*shown], ASKED_ON_A_CPU if self.on_cpu else ASKED_ON_A_GPU):
                 new = {}
                 for id_, crop in zip(batch, photos.crops([shown[id_][0] for id_ in batch]), strict=True):
                     questions = questions_about(named[id_].category)

@@ -102,6 +102,8 @@ def start() -> None:
         gc.set_threshold(200_000)  # not for a server, whose garbage would pile up
     # Without huge pages, faults on fresh tensors take a fifth of the time of SAM 2's encoder on Linux.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # By default, idle threads spin for milliseconds, on a core that a working one may need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     sys.stdout, sys.stderr = outlasting_its_reader(sys.stdout), outlasting_its_reader(sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a code page, which may lack a caption's letters.

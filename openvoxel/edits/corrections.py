@@ -155,6 +155,14 @@ class Corrections(BaseModel):
         """Whether the ids are those of the folder's groups."""
         return folder.has("group") and self.groups == groups_fingerprint(folder)
 
+    def without_remapping(self, folder: SceneFolder) -> Corrections | None:
+        """The corrections in the ids of the folder's groups. None if their subjects must be found again."""
+        if self.fits(folder):
+            return self
+        if not folder.has("group"):
+            return Corrections(groups="", corrections=[])
+        return None if self.corrections else Corrections.of(folder, [])
+
     @property
     def reshaping(self) -> list[Correction]:
         return [correction for correction in self.corrections if correction.reshapes]

@@ -1,6 +1,6 @@
 """Checks a correction that the user asks for, and stores it.
 
-A rename, a scale, an undo and a redo need only the map. So whatever needs torch or the voxels is imported
+A rename, a scale, an undo and a redo need only the map. So whatever needs the voxels is imported
 when it is used.
 """
 
@@ -36,17 +36,13 @@ from openvoxel.store.scene_map import read_scene_map
 from openvoxel.text import checked_name
 
 if TYPE_CHECKING:
-    from openvoxel.edits.state import SceneState
+    from openvoxel.edits.map_state import MapState
 
 
 def current_corrections(folder: SceneFolder) -> Corrections:
     """The folder's corrections, in the ids of its groups."""
     saved = read_corrections(folder)
-    if saved.fits(folder):
-        return saved
-    if folder.has("group") and not saved.corrections:
-        return Corrections.of(folder, [])
-    return _state_of(folder, saved).current
+    return saved.without_remapping(folder) or _state_of(folder, saved).current
 
 
 class Editor:
@@ -57,14 +53,14 @@ class Editor:
         state: the scene as the caller has it open. Without it, the voxels are read if they are needed.
     """
 
-    def __init__(self, folder: SceneWriter, state: SceneState | None = None) -> None:
+    def __init__(self, folder: SceneWriter, state: MapState | None = None) -> None:
         folder.record("caption")
         self.folder, self._given_state = folder, state
         self._saved = state.current if state else current_corrections(folder)
         self._files: dict[str, bytes] = {}
 
     @cached_property
-    def state(self) -> SceneState:
+    def state(self) -> MapState:
         """The scene before the correction."""
         return self._given_state or _state_of(self.folder, self._saved)
 
@@ -155,7 +151,7 @@ class Editor:
         return measured
 
     def _measured(self, saved: Corrections) -> tuple[Corrections, MeasuredMap]:
-        """As :attr:`SceneState.measured`, but without the voxels if the changes to the map are all saved."""
+        """As :attr:`MapState.measured`, but without the voxels if the changes to the map are all saved."""
         measured = MeasuredMap.stored(self.folder, saved, self._found)
         return (
             (saved, measured) if measured.steps == len(saved.reshaping) else self.state.under(saved).measured
@@ -204,7 +200,13 @@ class Editor:
         self.folder.write(self._files | correction_files(self.folder, saved, scene_map))
 
 
-def _state_of(folder: SceneFolder, saved: Corrections) -> SceneState:
+def _state_of(folder: SceneFolder, saved: Corrections) -> MapState:
+    from openvoxel.edits.map_state import MapState
+    from openvoxel.store.stored_map import StoredMap
+
+    stored = StoredMap(folder)
+    if not folder.has("caption") or stored.scene_map.up:
+        return MapState(stored, saved)
     import torch
 
     from openvoxel.edits.state import SceneState

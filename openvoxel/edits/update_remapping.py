@@ -132,7 +132,7 @@ class _Update:
         # Another embedder's vector cannot be compared, which leaves the name and the size.
         vector = look.embedding if look.embedder == names.image_embedder else 0 * embeddings.image[0]
         thing = Instance(0, _shape(self.state.stored, earlier), np.array(vector), look.category)
-        for _, arrival in reidentify([thing], arrivals, UpdateOptions()):
+        for _, arrival, _ in reidentify([thing], arrivals, UpdateOptions()):
             return rows[arrival.id]
         raise ValueError("the thing is gone")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -16,6 +15,8 @@ def nearest(tree: KDTree, points: np.ndarray, count: int, slack: float = 0) -> t
 
     With ``slack``, the search is approximate: a neighbour may be that share farther than the true one.
     """
+    import torch  # here, so that a correction that searches nothing does not wait for it
+
     ranks = np.arange(min(count, tree.n)) + 1
     distances, rows = tree.query(points, ranks, eps=slack, workers=torch.get_num_threads())
     return distances.astype(np.float32), rows.astype(np.int32)

@@ -21,7 +21,7 @@ from openvoxel.edits.state import SceneState
 from openvoxel.errors import QueryError
 from openvoxel.models.protocols import SegmentedPhoto, Segmenter
 from openvoxel.models.registry import ModelRegistry
-from openvoxel.pipeline.stage_models import vocabulary_of
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.scenemap.classifier import NounClassifier
 from openvoxel.scenemap.groups import Groups
@@ -87,16 +87,18 @@ class Pointer:
         mask = self._mask(Clicks.checked(frame, on, off)).view(np.uint8) * 255
         return cv2.resize(mask, (frame.camera.width, frame.camera.height)) > 127
 
-    def cut(self, editor: Editor, frame: Frame, on: Pixels, off: Pixels, name: str | None) -> Correction:
+    def cut(
+        self, editor: Editor, state: SceneState, frame: Frame, on: Pixels, off: Pixels, name: str | None
+    ) -> Correction:
         name = None if name is None else checked_name(name)
-        lifted = self.lifted(editor.state, frame, on, off)
-        return editor.cut(
-            lifted.rows, frame.name, lambda: self._look(editor.state, lifted.observations), name
-        )
+        lifted = self.lifted(state, frame, on, off)
+        return editor.cut(lifted.rows, frame.name, lambda: self._look(state, lifted.observations), name)
 
-    def add_piece(self, editor: Editor, id_: int, frame: Frame, on: Pixels, off: Pixels) -> Correction:
+    def add_piece(
+        self, editor: Editor, state: SceneState, id_: int, frame: Frame, on: Pixels, off: Pixels
+    ) -> Correction:
         editor.entry(id_)  # an unknown id is refused before any model runs
-        return editor.add_piece(id_, self.lifted(editor.state, frame, on, off).rows, frame.name)
+        return editor.add_piece(id_, self.lifted(state, frame, on, off).rows, frame.name)
 
     def lifted(
         self, state: SceneState, frame: Frame, on: Pixels, off: Pixels, options: LiftingOptions | None = None

@@ -12,7 +12,7 @@ from openvoxel.errors import QueryError
 from openvoxel.models.chat.servers import Servers
 from openvoxel.models.protocols import Chat
 from openvoxel.models.registry import ModelRegistry
-from openvoxel.pipeline.stage_models import vocabulary_of
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.raster.rasterizer import Hits
 from openvoxel.retrieval.attributes import Attributes
 from openvoxel.retrieval.chat_planner import plan_by_chat

@@ -27,7 +27,8 @@ from openvoxel.pipeline.fingerprints import naming
 from openvoxel.pipeline.inputs import open_capture, svraster_model
 from openvoxel.pipeline.replacing import check_capture, check_depth_only, is_made_from, is_same_world
 from openvoxel.pipeline.request import Request
-from openvoxel.pipeline.stage_models import StageModels, vocabulary_of
+from openvoxel.pipeline.stage_models import StageModels
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.photometric_check import check_photometric, drawing

@@ -12,7 +12,6 @@ from openvoxel.captioning.method import CaptionMethod
 from openvoxel.captioning.stage import CaptionModels
 from openvoxel.capture.frames import Frame, known_up
 from openvoxel.checkpoints import Checkpoints
-from openvoxel.errors import SetupError
 from openvoxel.grouping.consensus import ConsensusGrouper
 from openvoxel.grouping.paper import PaperGrouper
 from openvoxel.grouping.stage import Grouper
@@ -31,14 +30,6 @@ from openvoxel.store.folder import SceneWriter, fingerprint
 
 # Raise it when a change to the code outdates the masks, embeddings or replies that scenes keep.
 REVISION = 1
-
-
-def vocabulary_of(settings: Settings) -> Vocabulary:
-    lists = {f"{name}.txt": settings.prompts.text(name) for name in ("vocabulary", "nouns")}
-    try:
-        return Vocabulary.parse(lists)
-    except ValueError as error:
-        raise SetupError(f"{error}.", "Correct it.") from error
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,10 @@ class StageModels:
             self._crop_embedder,
             self._classifier(),
             lambda: method.captioner(
-                self.registry, self._store("replies", names.describer, int8), self.workers
+                self.registry,
+                self._store("replies", names.describer, int8),
+                self.workers,
+                on_cpu=self.rasterizer.device.type == "cpu",
             ),
             partial(self.registry.image_embedder, names.image_embedder, int8=int8),
             partial(self.registry.text_embedder, names.text_embedder),

@@ -29,7 +29,8 @@ from openvoxel.pipeline.captures import PosedCapture
 from openvoxel.pipeline.corrections import RunCorrections
 from openvoxel.pipeline.inputs import open_capture
 from openvoxel.pipeline.request import Request
-from openvoxel.pipeline.stage_models import StageModels, vocabulary_of
+from openvoxel.pipeline.stage_models import StageModels
+from openvoxel.pipeline.vocabulary import vocabulary_of
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.incremental import Extension, extend
@@ -43,6 +44,7 @@ from openvoxel.splats import is_splat
 from openvoxel.store import frame_records, results
 from openvoxel.store.folder import Effort, SceneFolder, SceneWriter, fingerprint, stage_folder_name, writing
 from openvoxel.store.manifest import Update
+from openvoxel.store.scene_map import read_scene_map
 from openvoxel.store.snapshot import Snapshot
 from openvoxel.store.stages import STAGES, Stage
 from openvoxel.store.stored import Stored
@@ -95,6 +97,10 @@ def _check_scene(folder: SceneFolder) -> None:
             Message("Give its capture to {command:run} once; corrections are carried over."),
         )
     folder.record("caption" if folder.has("group") else "build")
+    if folder.has("caption") and read_scene_map(folder).provisional:
+        raise SceneError(
+            f"the captions of {folder.path} are not finished.", Message("Finish them with {command:run}.")
+        )
 
 
 def _posed_capture(

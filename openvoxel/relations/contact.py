@@ -44,7 +44,7 @@ def rests_on(thing: Shape, base: Shape) -> float:
         return 0.0
     middle, axes, halves = thing.footprint
     local = (base.points[:, :2] - middle) @ axes.T / (halves + resolution)
-    reach, rise = np.abs(local).max(axis=1), base.points[:, 2] - bottom
+    reach, rise = np.maximum(*np.abs(local.T)), base.points[:, 2] - bottom
     ring = (reach > RING[0]) & (reach < RING[1] + _spacing(base) / (halves[1] + resolution))
     # Where the other rises beside the thing, it is a neighbour and not a support.
     beside = _sectors(local[ring & (rise > 1.5 * tolerance) & (rise < 3 * tolerance)])

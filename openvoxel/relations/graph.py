@@ -16,27 +16,45 @@ MOST_NEIGHBOURS = 4
 
 
 def scene_graph(
-    shapes: Shapes, ids: Sequence[int], rooms: Mapping[int, int | None] | None = None
+    shapes: Shapes,
+    ids: Sequence[int],
+    rooms: Mapping[int, int | None] | None = None,
+    settled: Mapping[int, list[Edge]] | None = None,
 ) -> dict[int, list[Edge]]:
     """The edges of each of the whole objects ``ids``. The first edge says best where the object is.
 
     ``rooms`` holds the room of each thing. A thing is not above or next to one in another room.
+    ``settled`` holds the earlier edges of the objects that are as they were. Such an object is measured
+    again only if it had, or would have, an edge to one that is not.
     """
     everything = layout.Layout([shapes.of([id_]) for id_ in ids])
     places = np.array([(rooms or {}).get(id_) or 0 for id_ in ids])
-    return {
-        id_: [Edge(kind, ids[row]) for kind, row in _edges(own, everything, places)]
-        for own, id_ in enumerate(ids)
-    }
+    known = settled or {}
+    is_new = np.array([id_ not in known for id_ in ids])
+
+    def edges(own: int, id_: int) -> list[Edge]:
+        # Among those that touch, the large ones first: a support is large, however many fragments lie around.
+        gaps = layout.box_gaps(layout.Layout([everything.shapes[own]]), everything)[0]
+        order = np.lexsort((-everything.sizes, gaps))
+        rows = order[order != own][:NEAREST]
+        if (
+            id_ in known
+            and all(edge.to in known for edge in known[id_])
+            and not _edges(own, rows[is_new[rows]].tolist(), everything, places)
+        ):
+            return known[id_]
+        return [Edge(kind, ids[row]) for kind, row in _edges(own, rows.tolist(), everything, places)]
+
+    return {id_: edges(own, id_) for own, id_ in enumerate(ids)}
 
 
-def _edges(own: int, everything: layout.Layout, rooms: np.ndarray) -> list[tuple[EdgeKind, int]]:
+def _edges(
+    own: int, rows: list[int], everything: layout.Layout, rooms: np.ndarray
+) -> list[tuple[EdgeKind, int]]:
+    """The edges from one shape to those in ``rows``."""
     shapes = everything.shapes
     alone = layout.Layout([shapes[own]])
     together = (rooms == rooms[own]) | (rooms * rooms[own] == 0)
-    # Among those that touch, the large ones first: a support is large, however many fragments lie around.
-    order = np.lexsort((-everything.sizes, layout.box_gaps(alone, everything)[0]))
-    rows = order[order != own][:NEAREST].tolist()
 
     def strongest(scores: Sequence[float], count: int = 1) -> list[int]:
         ranked = sorted(zip(scores, rows, strict=True), key=lambda pair: -pair[0])

@@ -31,7 +31,8 @@ class Shape:
         area = float(np.square(sizes).sum())
         # Without replacement, each with a chance that follows its area.
         keys = np.random.default_rng(0).exponential(size=len(sizes)) / np.square(sizes)
-        return cls(centers[np.argsort(keys)[:SAMPLES]], area, RESOLUTION_VOXELS * float(np.median(sizes)))
+        first = np.argpartition(keys, min(SAMPLES, len(keys) - 1))[:SAMPLES]
+        return cls(centers[first[np.argsort(keys[first])]], area, RESOLUTION_VOXELS * float(np.median(sizes)))
 
     @classmethod
     def union(cls, shapes: Sequence[Shape]) -> Shape:

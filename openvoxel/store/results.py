@@ -24,8 +24,8 @@ from openvoxel.store import frame_records
 from openvoxel.store.checkpoints import pack_arrays
 from openvoxel.store.folder import SCENE_MAP, SceneFolder
 from openvoxel.store.manifest import Manifest, Update
-from openvoxel.store.migrations import migrated_groups
-from openvoxel.voxels.model import VoxelModel, VoxelSpace
+from openvoxel.store.stored_map import Voxels, load_groups, load_voxels
+from openvoxel.voxels.model import VoxelModel
 
 VIEWS = "views.json"
 DIGESTS = "digests.json"
@@ -117,22 +117,11 @@ def load_frames(folder: SceneFolder) -> list[Frame]:
     return frames if manifest.has_colour else [replace(frame, photo_source=None) for frame in frames]
 
 
-def load_model(folder: SceneFolder, device: torch.device) -> VoxelModel:
+def load_model(folder: SceneFolder, device: torch.device, voxels: Voxels | None = None) -> VoxelModel:
+    """``voxels`` are the folder's, where the caller has read them already."""
+    arrays, space = voxels or load_voxels(folder)
     with folder.parsing():
-        arrays = folder.read_arrays("build", "voxels.safetensors")
-        space = folder.read_json("build", "space.json", VoxelSpace)
-        if not arrays["paths"].size or not all(np.isfinite(array).all() for array in arrays.values()):
-            raise ValueError("it has no voxels, or numbers that are not finite")
         return VoxelModel(**{name: torch.from_numpy(a).to(device) for name, a in arrays.items()}, space=space)
-
-
-def load_groups(folder: SceneFolder) -> Groups:
-    with folder.parsing():
-        arrays = migrated_groups(folder.read_arrays("group", "groups.safetensors"))
-        given = int(arrays.pop("given", np.zeros(1)).item())
-        groups = Groups(**arrays, given=given)  # type: ignore[arg-type]
-        groups.check()
-        return groups
 
 
 def load_for_captions(folder: SceneFolder, frames: Collection[str]) -> tuple[Groups, Observations]:

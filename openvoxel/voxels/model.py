@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, Field, field_validator
 from torch import Tensor
 
-from openvoxel.geometry.transform import ScaleAndShift
+from openvoxel.geometry.voxel_space import VoxelSpace
 from openvoxel.voxels.harmonics import SH_CONSTANT, sh0_from_color
 from openvoxel.voxels.octree import (
     CORNER_OFFSETS,
@@ -24,53 +22,6 @@ from openvoxel.voxels.octree import (
 # The activation is exponential below this raw density, and the identity above.
 KNEE = 1.1
 CLEAR = -80.0  # a raw density that activates to nothing
-
-
-class VoxelSpace(BaseModel):
-    """Where the octree is and how it is rendered. Lengths are in the scene frame; defaults are SVRaster's.
-
-    Attributes:
-        center: The middle of the root cube.
-        extent: The side of the root cube.
-        inside_extent: The side of SVRaster's foreground cube, which is only passed on to its files.
-        world_from_scene: Takes the scene frame to the capture's world, which may have any scale and origin.
-        sh_degree: The highest degree of the harmonics that is rendered.
-        samples: How often a ray samples the density within one voxel.
-        supersampling: Colours are rendered at this multiple of a camera's size, and then resized.
-        background: What lies behind the voxels. "mean" is the picture's mean colour.
-        density_scale: Multiplies every activated density.
-        near: Voxels nearer to the camera than this are left out.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    center: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    extent: float = Field(gt=0)
-    inside_extent: float | None = Field(None, gt=0)
-    world_from_scene: ScaleAndShift = ScaleAndShift()
-    sh_degree: int = Field(0, ge=0, le=3)
-    samples: int = Field(1, ge=1, le=3)
-    supersampling: float = Field(1.0, ge=0.25, le=4)
-    background: Literal["black", "white", "mean"] = "black"
-    density_scale: float = Field(100.0, gt=0)
-    near: float = Field(0.02, gt=0)
-
-    @field_validator("world_from_scene")
-    @classmethod
-    def _can_be_inverted(cls, value: ScaleAndShift) -> ScaleAndShift:
-        if not 1e-30 < value.scale < 1e30:
-            raise ValueError("its scale is out of range")
-        return value
-
-    @property
-    def world_extent(self) -> float:
-        """The side of the root cube in the capture's world."""
-        return self.extent * self.world_from_scene.scale
-
-    @property
-    def world_corner(self) -> np.ndarray:
-        """[3] the root cube's lowest corner in the capture's world."""
-        return self.world_from_scene.points(np.subtract(self.center, self.extent / 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,11 +157,11 @@ class VoxelModel:
 
     def world_centers(self) -> np.ndarray:
         """[N, 3] float64 centres in the capture's world."""
-        return self.space.world_from_scene.points(self.centers().cpu().numpy())
+        return self.space.world_centers(self.paths.cpu().numpy(), self.levels.cpu().numpy())
 
     def world_sizes(self) -> np.ndarray:
         """[N] float64 sides in the capture's world."""
-        return self.sizes().cpu().numpy() * self.space.world_from_scene.scale
+        return self.space.world_sizes(self.levels.cpu().numpy())
 
 
 def activate(raw: Tensor) -> Tensor:

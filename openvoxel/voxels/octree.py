@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-MAX_LEVEL = 16
+from openvoxel.geometry.voxel_space import MAX_LEVEL
+
 # [8, 3]: corner or child n lies at (bit 2, bit 1, bit 0) of n.
 CORNER_OFFSETS = torch.tensor([[n >> 2, n >> 1 & 1, n & 1] for n in range(8)])
 
