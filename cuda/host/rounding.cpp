@@ -34,6 +34,7 @@ float from_bits(std::int32_t bits) {
 
 template <class Work>
 void in_parts(Index rows, int parts, Work work) {
+  pybind11::gil_scoped_release unlocked;  // so that another job's thread goes on meanwhile
   std::atomic<int> next{0};
   auto take = [&] {
     for (int part; (part = next++) < parts;) work(part, rows * part / parts, rows * (part + 1) / parts);

@@ -32,6 +32,7 @@ class Sam:
 
     def __init__(self, name: str, loader: Loader, side: int = 1024) -> None:
         self._loader = loader
+        self.shares_cores = loader.device.type == "cpu"
         self._is_first = loader.pretrained(AutoConfig, name).model_type == "sam"
         if self._is_first:
             self._model = loader.model(SamModel, name, torch.float32)

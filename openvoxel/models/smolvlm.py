@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from openvoxel.models.cpu.shared_prefix import SharedPrefix
 from openvoxel.models.loading import Loader
 from openvoxel.models.protocols import Question
 
+# Two jobs may run at a time, and encoding sets options on the tokenizer that they share.
+_TOKENIZING = Lock()
 _SLOT = "QUESTION_SLOT"
 _SENTENCE_ENDS = (".", "\n", '."')
 # Their next tokens are far from a tie, which rounding could turn either way.
@@ -41,6 +44,7 @@ class SmolVlm:
     """
 
     def __init__(self, name: str, loader: Loader, int8: bool) -> None:
+        self.shares_cores = loader.device.type == "cpu"
         load = partial(loader.model, AutoModelForImageTextToText, name)
 
         def load_in_int8() -> Any:
@@ -73,12 +77,13 @@ class SmolVlm:
         return _SeenPictures(decode, self._processor.tokenizer, self._after_question, end)
 
     def _inputs(self, pictures: Sequence[np.ndarray]) -> Any:
-        return self._processor(
-            text=[self._before_question] * len(pictures),
-            images=[[picture] for picture in pictures],
-            input_data_format="channels_last",
-            return_tensors="pt",
-        )
+        with _TOKENIZING:
+            return self._processor(
+                text=[self._before_question] * len(pictures),
+                images=[[picture] for picture in pictures],
+                input_data_format="channels_last",
+                return_tensors="pt",
+            )
 
     def _probe_logits(self, model: Any) -> Tensor:
         return model(**self._inputs([probe_picture()]).to(model.device)).logits
@@ -124,19 +129,22 @@ class _SeenPictures:
         replies = self.decode(
             [[*map(self._encode, own)] for own in questions], max_tokens, self._ends_sentence
         )
-        return [
-            [self.tokenizer.decode(reply, skip_special_tokens=True).strip(" .\n") for reply in own]
-            for own in replies
-        ]
+        with _TOKENIZING:
+            return [
+                [self.tokenizer.decode(reply, skip_special_tokens=True).strip(" .\n") for reply in own]
+                for own in replies
+            ]
 
     def _encode(self, question: Question) -> list[int]:
         """Only the chat template may hold control tokens; in a question, their spelling stays text."""
         pieces = [(question.text, True), (self.after_question, False), (f" {question.opening}", True)]
-        return [
-            token
-            for text, plain in pieces
-            for token in self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=plain)
-        ]
+        with _TOKENIZING:
+            return [
+                token
+                for text, plain in pieces
+                for token in self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=plain)
+            ]
 
     def _ends_sentence(self, token: int) -> bool:
-        return token == self.end_token or self.tokenizer.decode([token]).endswith(_SENTENCE_ENDS)
+        with _TOKENIZING:
+            return token == self.end_token or self.tokenizer.decode([token]).endswith(_SENTENCE_ENDS)
