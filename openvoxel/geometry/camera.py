@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -72,6 +73,11 @@ class Camera:
     @property
     def rotation(self) -> np.ndarray:
         return self.world_from_cam[:3, :3]
+
+    @property
+    def intrinsics(self) -> Hashable:
+        """All but the pose. Cameras in which it is equal have the same rays in their own frames."""
+        return self.width, self.height, self.fx, self.fy, self.cx, self.cy, self.lens
 
     def resized(self, width: int, height: int) -> Camera:
         """The same field of view on another pixel grid."""

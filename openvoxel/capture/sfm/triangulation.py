@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -40,8 +40,9 @@ OPTIONS = TriangulationOptions()
 
 @dataclass(frozen=True)
 class _Features:
-    position: np.ndarray  # of the camera
-    rays: np.ndarray  # [F, 3]
+    """A photo's SIFT features. They do not depend on its pose."""
+
+    rays: np.ndarray  # [F, 3] in the camera's frame
     descriptors: np.ndarray  # [F, 128] uint8
 
 
@@ -55,8 +56,9 @@ def find_landmarks(frames: Sequence[Frame], progress: Progress) -> list[np.ndarr
         for frame in progress.track("Finding features", frames)
     ]
     found = [[np.zeros((0, 3))] for _ in frames]
-    for first, second in progress.track("Matching features", _pairs([frame.camera for frame in frames])):
-        points = _shared_points(features[first], features[second])
+    cameras = [frame.camera for frame in frames]
+    for first, second in progress.track("Matching features", _pairs(cameras)):
+        points = _shared_points(_matches(features[first], features[second]), cameras[first], cameras[second])
         found[first].append(points)
         found[second].append(points)
     return [np.concatenate(points) for points in found]
@@ -78,13 +80,20 @@ def agreeing_matches(candidates: Sequence[Sequence[Frame]], focus: Collection[Pa
     pairs = [(rows[a], rows[b]) for a, b in _pairs([candidates[0][row].camera for row in rows])]
     pairs = [pair for pair in pairs if not set(wanted).isdisjoint(pair)]
     pairs = [pairs[index] for index in evenly_spaced(len(pairs), OPTIONS.sample_pairs)]
-    counts = []
+    counts, matches = [], {}
     for frames in candidates:
-        features = {
-            row: _features(frames[row].limited_to(OPTIONS.sample_size)) for row in set().union(*pairs)
-        }
-        counts.append(sum(len(_shared_points(features[a], features[b])) for a, b in pairs))
+        # Candidates that differ only in their poses have the same matches.
+        photos = tuple(_without_pose(frames[row]) for row in rows)
+        if photos not in matches:
+            own = {row: _features(frames[row].limited_to(OPTIONS.sample_size)) for row in set().union(*pairs)}
+            matches[photos] = {(a, b): _matches(own[a], own[b]) for a, b in pairs}
+        shared = (_shared_points(matches[photos][a, b], frames[a].camera, frames[b].camera) for a, b in pairs)
+        counts.append(sum(map(len, shared)))
     return counts
+
+
+def _without_pose(frame: Frame) -> tuple[object, ...]:
+    return id(frame.photo_source), frame.camera.intrinsics
 
 
 def _features(frame: Frame) -> _Features:
@@ -96,11 +105,11 @@ def _features(frame: Frame) -> _Features:
     )
     keypoints, descriptors = sift.detectAndCompute(grey, mask)
     if not keypoints:
-        return _Features(frame.camera.position, np.zeros((0, 3)), np.zeros((0, 128), np.uint8))
+        return _Features(np.zeros((0, 3)), np.zeros((0, 128), np.uint8))
     kept = np.sort(np.argsort([-keypoint.response for keypoint in keypoints])[: OPTIONS.max_features])
     columns, rows = np.array([keypoint.pt for keypoint in keypoints])[kept].round().astype(int).T
-    rays = frame.camera.rays()[rows, columns]
-    return _Features(frame.camera.position, rays, descriptors[kept].astype(np.uint8))
+    rays = replace(frame.camera, world_from_cam=np.eye(4)).rays()[rows, columns]
+    return _Features(rays, descriptors[kept].astype(np.uint8))
 
 
 def _pairs(cameras: list[Camera]) -> list[tuple[int, int]]:
@@ -114,17 +123,23 @@ def _pairs(cameras: list[Camera]) -> list[tuple[int, int]]:
     return sorted({(min(a, b), max(a, b)) for a, row in enumerate(partners) for b in row})
 
 
-def _shared_points(first: _Features, second: _Features) -> np.ndarray:
+def _matches(first: _Features, second: _Features) -> np.ndarray:
+    """[2, M, 3] the rays of the features that pass Lowe's ratio test, each in its camera's frame."""
     if min(len(first.rays), len(second.rays)) < OPTIONS.min_inliers:
-        return np.zeros((0, 3))
+        return np.zeros((2, 0, 3))
     a, b = (features.descriptors.astype(np.float32) for features in (first, second))
-    squared = (a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T
-    rows, best = np.arange(len(a)), squared.argmin(axis=1)
-    least = squared[rows, best]
+    # The squared distances less each row's own term, in one product. Whole numbers, so all are exact.
+    squared = np.column_stack([-2 * a, np.ones_like(a[:, 0])]) @ np.column_stack([b, (b * b).sum(axis=1)]).T
+    rows, best, own = np.arange(len(a)), squared.argmin(axis=1), (a * a).sum(axis=1)
+    least = own + squared[rows, best]
     squared[rows, best] = np.inf
-    matched = least < OPTIONS.match_ratio**2 * squared.min(axis=1)
-    rays = first.rays[matched]
-    crossing = triangulate(rays, second.rays[best[matched]], second.position - first.position)
+    matched = least < OPTIONS.match_ratio**2 * (own + squared.min(axis=1))
+    return np.stack([first.rays[matched], second.rays[best[matched]]])
+
+
+def _shared_points(matches: np.ndarray, first: Camera, second: Camera) -> np.ndarray:
+    rays = matches[0] @ first.rotation.T
+    crossing = triangulate(rays, matches[1] @ second.rotation.T, second.position - first.position)
     good = (crossing.miss < OPTIONS.max_miss) & (
         crossing.inverse_depth * crossing.leverage > OPTIONS.min_parallax
     )
