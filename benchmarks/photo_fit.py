@@ -34,7 +34,7 @@ def main() -> None:
 
     scene = openvoxel.open(arguments.scene)
     scores = held_out_fidelity(scene)
-    print(f"PSNR {fmean(score.psnr for score in scores):.1f} dB on {len(scores)} photos at {scores[0].size}")
+    print(f"PSNR {fmean(score.psnr for score in scores):.2f} dB on {len(scores)} photos at {scores[0].size}")
     depths = [
         v.depth() for v in posed_views(arguments.capture) if v.depth_source and v.name in scene.held_out
     ]

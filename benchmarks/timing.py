@@ -76,7 +76,8 @@ def measured(name: str, command: Sequence[object]) -> Cost:
     taken, peak = time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if status:
         raise SystemExit(f"{name} failed")
-    print(f"{name}: {taken:.0f} s, at most {peak / 1e9:.1f} GB", file=sys.stderr, flush=True)
+    cost = f"{taken:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} CPU s, at most {peak / 1e9:.1f} GB"
+    print(f"{name}: {cost}", file=sys.stderr, flush=True)
     return Cost(taken, peak / 1e9)
 
 

@@ -16,7 +16,7 @@ from openvoxel.raster.cpu import CpuLaunch, instruction_sets
 from openvoxel.raster.gaussian_compiled import CompiledGaussians
 from openvoxel.raster.gaussian_reference import ReferenceGaussians
 from openvoxel.raster.gaussians import GaussianRasterizer
-from openvoxel.raster.rasterizer import Rasterizer, backend_for
+from openvoxel.raster.rasterizer import Rasterizer, launch_for
 from openvoxel.raster.reference import ReferenceBackend
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -49,9 +49,14 @@ def host_launch(backend):
 def backend_of(model, backend, finished=False):
     if backend == "reference":
         return ReferenceBackend(model)
+    return CompiledBackend(*placed(model, backend), finished=finished)
+
+
+def placed(model, backend):
+    """The model on the device of a compiled back end, and what launches its kernels."""
     if backend == "cuda":
-        return backend_for(model.to("cuda"), finished=finished)
-    return CompiledBackend(model, host_launch(backend), finished=finished)
+        return model.to("cuda"), launch_for(torch.device("cuda"))
+    return model, host_launch(backend)
 
 
 def rasterizer(model, backend):

@@ -131,6 +131,13 @@ int main() {
     launch<ShadeJob, shade_packet>({voxels, camera, planes.data(), peaks.data(), 1e9f}, 3);
     launch<GradientJob, gradient_packet>(
         {voxels, camera, planes.data(), upstream.data(), by_density.data(), by_voxel.data(), 1e9f}, 3);
+    const auto unit = numbers(1, 0, 1), centres = numbers(3 * count, -1, 1);
+    std::vector<float> moved[] = {density, sh0, shs}, density_squares(points), priority(count);
+    std::vector<float> color_squares(3 * count * (1 + stored));
+    launch_each<DescentJob, descend_row>(
+        {by_density.data(), by_voxel.data(), unit.data(), centres.data(), moved[0].data(), moved[1].data(),
+         moved[2].data(), density_squares.data(), color_squares.data(), priority.data(), {0, 0, number(-1, 1)},
+         0.1f, 0.1f, 0.1f, 0.01f, 1, 1e-15f, stored, degree, count, count + points}, 3);
 
     if (camera.rays) continue;
     fused += fuse_depth(camera, 1 + chance() % 200);

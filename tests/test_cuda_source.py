@@ -22,7 +22,13 @@ def test_no_kernel_spills_registers(capability):
     pytest.importorskip("cuda.bindings")
     assert compile_kernels(capability).cubin.startswith(b"\x7fELF")
     resources = compile_kernels(capability).resources()
-    assert resources.keys() == {"render", "render_surface", "lift", "shade", "gradient", "integrate"} | {
-        f"{step}_gaussians" for step in ("project", "pair", "render", "lift")
-    }
+    assert resources.keys() == {
+        "render",
+        "render_surface",
+        "lift",
+        "shade",
+        "gradient",
+        "descend",
+        "integrate",
+    } | {f"{step}_gaussians" for step in ("project", "pair", "render", "lift")}
     assert all(0 < registers <= 128 and spilt == 0 for registers, spilt in resources.values()), resources

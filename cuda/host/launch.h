@@ -75,6 +75,7 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "render.h"
 #include "lift.h"
 #include "gradient.h"
+#include "descent.h"
 #include "gaussians.h"
 #include "integrate.h"
 

@@ -24,7 +24,7 @@ template <class Job, void (*kernel)(const Job&, int, int)>
 constexpr auto over_pixels = &from_python<Job, launch<Job, kernel>>;
 
 template <class Job, void (*kernel)(const Job&, int)>
-constexpr auto over_gaussians = &from_python<Job, launch_each<Job, kernel>>;
+constexpr auto over_rows = &from_python<Job, launch_each<Job, kernel>>;
 
 bool has_avx2() {
 #if defined(__GNUC__) && defined(__x86_64__)
@@ -42,8 +42,9 @@ PYBIND11_MODULE(OV_MODULE, module) {
   module.def("lift", over_pixels<LiftJob, lift_packet>);
   module.def("shade", over_pixels<ShadeJob, shade_packet>);
   module.def("gradient", over_pixels<GradientJob, gradient_packet>);
-  module.def("project_gaussians", over_gaussians<ProjectJob, project_gaussian>);
-  module.def("pair_gaussians", over_gaussians<PairJob, pair_gaussian>);
+  module.def("descend", over_rows<DescentJob, descend_row>);
+  module.def("project_gaussians", over_rows<ProjectJob, project_gaussian>);
+  module.def("pair_gaussians", over_rows<PairJob, pair_gaussian>);
   module.def("render_gaussians", over_pixels<BlendJob, render_gaussian_packet>);
   module.def("lift_gaussians", over_pixels<BlendJob, lift_gaussian_packet>);
   module.def("integrate", &from_python<IntegrateJob, launch_each<IntegrateJob, integrate_packet, kLanes>>);

@@ -13,7 +13,7 @@ OV_FN void prefetch(const void*) {}  // other warps fill the wait
 
 // A warp's rays mostly meet the same few voxels, so those with one address add up first and write once.
 OV_FN void atomic_add(unsigned long long* at, unsigned long long x) {
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 800 && !defined(OV_PLAIN_ATOMICS)
   const unsigned peers = __match_any_sync(__activemask(), (unsigned long long)at);
   if (peers & (peers - 1)) {
     // The reduction is 32-bit. 32 pieces of 22 bits cannot overflow it.
@@ -44,6 +44,7 @@ OV_FN unsigned long long claim_if_zero(unsigned long long* at, unsigned long lon
 #include "render.h"
 #include "lift.h"
 #include "gradient.h"
+#include "descent.h"
 #include "gaussians.h"
 #include "integrate.h"
 
@@ -65,6 +66,10 @@ extern "C" __global__ void shade(const ShadeJob job) { shade_packet(job, thread_
 
 extern "C" __global__ void gradient(const GradientJob job) {
   gradient_packet(job, thread_column(), thread_row());
+}
+
+extern "C" __global__ void descend(const DescentJob job) {
+  if (thread_number() < job.count) descend_row(job, thread_number());
 }
 
 extern "C" __global__ void project_gaussians(const ProjectJob job) {

@@ -83,13 +83,15 @@ struct GradientSink {
   OV_MEMBER void blend(const Hit& hit) {
     const Sample sample(job.voxels, hit);
     const Real w = hit.weight;
+    unsigned long long* of_voxel = job.by_voxel + 4LL * hit.voxel;
+    prefetch(of_voxel);
+    OV_UNROLL for (int n = 0; n < 8; n += 2) prefetch(job.by_density + job.voxels.corner_rows[8LL * hit.voxel + n]);
     const Real spread =
         2.0f * (sample.middle * opacity_balance - distance_balance) + w * sample.width * (2.0f / 3);
     opacity_balance = opacity_balance + 2.0f * w;
     distance_balance = distance_balance + 2.0f * w * sample.middle;
     Real by_weight = upstream[kOpacity] + upstream[kDistance] * sample.middle +
                      upstream[kColorSquared] * sample.squared + upstream[kDistortion] * spread;
-    unsigned long long* of_voxel = job.by_voxel + 4LL * hit.voxel;
     OV_UNROLL for (int c = 0; c < 3; ++c) {
       by_weight = by_weight + upstream[c] * sample.rgb[c];
       if (sample.rgb[c] > 0)

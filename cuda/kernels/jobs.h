@@ -77,6 +77,29 @@ struct GradientJob {
   float fixed_point_one;
 };
 
+// Moves the model against the sums of a GradientJob, and sets those to zero for the next one.
+struct DescentJob {
+  unsigned long long* by_density;
+  unsigned long long* by_voxel;
+  const float* unit;       // [1] the gradient for which a sum of 1 stands
+  const float* centres;    // [N, 3]
+  float* density;          // [M]
+  float* sh0;              // [N, 3]
+  float* shs;              // [N, sh_stored, 3]
+  float* density_squares;  // [M] sums of `square_gain` times the squared gradient
+  float* color_squares;    // [N, 1 + sh_stored, 3] likewise
+  float* priority;         // [N]
+  float eye[3];
+  float density_rate, sh0_rate, shs_rate;
+  float square_gain;
+  float square_scale;  // takes those sums to running means
+  float epsilon;
+  int sh_stored;
+  int sh_degree;
+  int voxels;  // N
+  int count;   // N + M
+};
+
 struct Gaussians {
   const float* means;      // [N, 3]
   const float* scales;     // [N, 3] standard deviations

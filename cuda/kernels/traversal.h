@@ -124,6 +124,7 @@ OV_FN void prefetch_children(const Voxels& voxels, const int* children) {
     const float* corners = voxels.corners ? voxels.corners : (const float*)voxels.corner_rows;
     prefetch(child < 0 ? (const void*)(corners + 8 * voxel) : voxels.children + 8 * child);
     prefetch(voxels.sh0 + 3 * voxel);
+    if (voxels.sh_degree) prefetch(voxels.shs + 3 * voxels.sh_stored * voxel);
   }
 }
 

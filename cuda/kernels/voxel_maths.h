@@ -78,38 +78,51 @@ OV_FN void voxel_normal(const Voxels& voxels, int voxel, float* normal) {
   normal[0] = x * scale, normal[1] = y * scale, normal[2] = z * scale;
 }
 
-OV_FN void add_harmonic(float* rgb, const float* shs, int m, float basis) {
-  OV_UNROLL for (int c = 0; c < 3; ++c) rgb[c] += basis * shs[3 * m + c];
-}
+constexpr float kHarmonicZero = 0.28209479177f;
 
-// The colour of a voxel or a Gaussian whose centre, relative to the camera, is `centre`.
-OV_FN void harmonic_color(const float* sh0, const float* shs, int degree, const float* centre, float* rgb) {
-  OV_UNROLL for (int c = 0; c < 3; ++c) rgb[c] = 0.5f + 0.28209479177f * sh0[c];
+// Hands `use` the number and the value of each harmonic of degree 1 and up, in the direction of `centre`.
+template <class Use>
+OV_FN void each_harmonic(int degree, const float* centre, const Use& use) {
   if (degree > 0) {
     const float scale =
         1.0f / sqrtf(centre[0] * centre[0] + centre[1] * centre[1] + centre[2] * centre[2]);
     const float x = centre[0] * scale, y = centre[1] * scale, z = centre[2] * scale;
     const float xx = x * x, yy = y * y, zz = z * z;
-    add_harmonic(rgb, shs, 0, -0.4886025119f * y);
-    add_harmonic(rgb, shs, 1, 0.4886025119f * z);
-    add_harmonic(rgb, shs, 2, -0.4886025119f * x);
+    use(0, -0.4886025119f * y);
+    use(1, 0.4886025119f * z);
+    use(2, -0.4886025119f * x);
     if (degree > 1) {
-      add_harmonic(rgb, shs, 3, 1.0925484306f * x * y);
-      add_harmonic(rgb, shs, 4, -1.0925484306f * y * z);
-      add_harmonic(rgb, shs, 5, 0.3153915653f * (2 * zz - xx - yy));
-      add_harmonic(rgb, shs, 6, -1.0925484306f * x * z);
-      add_harmonic(rgb, shs, 7, 0.5462742153f * (xx - yy));
+      use(3, 1.0925484306f * x * y);
+      use(4, -1.0925484306f * y * z);
+      use(5, 0.3153915653f * (2 * zz - xx - yy));
+      use(6, -1.0925484306f * x * z);
+      use(7, 0.5462742153f * (xx - yy));
     }
     if (degree > 2) {
-      add_harmonic(rgb, shs, 8, -0.5900435899f * y * (3 * xx - yy));
-      add_harmonic(rgb, shs, 9, 2.8906114426f * x * y * z);
-      add_harmonic(rgb, shs, 10, -0.4570457995f * y * (4 * zz - xx - yy));
-      add_harmonic(rgb, shs, 11, 0.3731763326f * z * (2 * zz - 3 * xx - 3 * yy));
-      add_harmonic(rgb, shs, 12, -0.4570457995f * x * (4 * zz - xx - yy));
-      add_harmonic(rgb, shs, 13, 1.4453057213f * z * (xx - yy));
-      add_harmonic(rgb, shs, 14, -0.5900435899f * x * (xx - 3 * yy));
+      use(8, -0.5900435899f * y * (3 * xx - yy));
+      use(9, 2.8906114426f * x * y * z);
+      use(10, -0.4570457995f * y * (4 * zz - xx - yy));
+      use(11, 0.3731763326f * z * (2 * zz - 3 * xx - 3 * yy));
+      use(12, -0.4570457995f * x * (4 * zz - xx - yy));
+      use(13, 1.4453057213f * z * (xx - yy));
+      use(14, -0.5900435899f * x * (xx - 3 * yy));
     }
   }
+}
+
+struct AddHarmonic {
+  const float* shs;
+  float* rgb;
+
+  OV_MEMBER void operator()(int m, float basis) const {
+    OV_UNROLL for (int c = 0; c < 3; ++c) rgb[c] += basis * shs[3 * m + c];
+  }
+};
+
+// The colour of a voxel or a Gaussian whose centre, relative to the camera, is `centre`.
+OV_FN void harmonic_color(const float* sh0, const float* shs, int degree, const float* centre, float* rgb) {
+  OV_UNROLL for (int c = 0; c < 3; ++c) rgb[c] = 0.5f + kHarmonicZero * sh0[c];
+  each_harmonic(degree, centre, AddHarmonic{shs, rgb});
   OV_UNROLL for (int c = 0; c < 3; ++c) rgb[c] = rgb[c] > 0 ? rgb[c] : 0.0f;
 }
 

@@ -14,7 +14,7 @@ import torch
 
 from openvoxel.errors import DeviceError, SetupError
 from openvoxel.messages import Message
-from openvoxel.raster.jobs import IntegrateJob, Job, PairJob, ProjectJob
+from openvoxel.raster.jobs import Job, RowJob
 
 # A warp covers 8x4 pixels, whose rays take nearly the same way through the octree.
 BLOCK_WIDTH, BLOCK_HEIGHT = 8, 16
@@ -94,7 +94,7 @@ def _loaded_module(device_index: int) -> Any:
 
 
 def grid_for(job: Job) -> tuple[int, int]:
-    if isinstance(job, ProjectJob | PairJob | IntegrateJob):
+    if isinstance(job, RowJob):
         return max(1, -(-job.count // (BLOCK_WIDTH * BLOCK_HEIGHT))), 1
     return -(-job.camera.width // BLOCK_WIDTH), -(-job.camera.height // BLOCK_HEIGHT)
 

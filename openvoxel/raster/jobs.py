@@ -100,6 +100,32 @@ class GradientJob(Structure):
     )
 
 
+class DescentJob(Structure):
+    _fields_ = (
+        ("by_density", c_void_p),
+        ("by_voxel", c_void_p),
+        ("unit", c_void_p),
+        ("centres", c_void_p),
+        ("density", c_void_p),
+        ("sh0", c_void_p),
+        ("shs", c_void_p),
+        ("density_squares", c_void_p),
+        ("color_squares", c_void_p),
+        ("priority", c_void_p),
+        ("eye", c_float * 3),
+        ("density_rate", c_float),
+        ("sh0_rate", c_float),
+        ("shs_rate", c_float),
+        ("square_gain", c_float),
+        ("square_scale", c_float),
+        ("epsilon", c_float),
+        ("sh_stored", c_int),
+        ("sh_degree", c_int),
+        ("voxels", c_int),
+        ("count", c_int),
+    )
+
+
 class Gaussians(Structure):
     _fields_ = (
         ("means", c_void_p),
@@ -177,7 +203,8 @@ class IntegrateJob(Structure):
 
 
 VoxelJob = RenderJob | LiftJob | ShadeJob | GradientJob
-Job = VoxelJob | ProjectJob | PairJob | BlendJob | IntegrateJob
+RowJob = DescentJob | ProjectJob | PairJob | IntegrateJob  # a thread takes one of their ``count`` rows
+Job = VoxelJob | BlendJob | RowJob
 Launch = Callable[[str, Job], None]  # runs the kernel of that name
 
 

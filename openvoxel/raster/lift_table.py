@@ -18,6 +18,10 @@ Fill = Callable[[jobs.LiftTable], None]
 Sums = tuple[Tensor, Tensor, Tensor, Tensor]  # [P] rows of the model, [P] labels, [P] weights, [P, C] sums
 
 
+def largest_magnitude(values: Tensor) -> Tensor:
+    return torch.stack(values.aminmax()).abs().max()
+
+
 class LiftTable:
     """Grows until a pass fits, and starts the next pass at about the size that the last one needed."""
 
@@ -31,7 +35,7 @@ class LiftTable:
 
     def _lift(self, fill: Fill, labels: Tensor, values: Tensor) -> Sums:
         labels, values = labels.contiguous(), values.contiguous()
-        bound = max(float(torch.stack(values.aminmax()).abs().max()), LEAST_BOUND) if values.numel() else 1.0
+        bound = max(float(largest_magnitude(values)), LEAST_BOUND) if values.numel() else 1.0
         while (table := self._filled(fill, labels, values, bound)) is None:
             self._slots *= 4
         keys, sums = table

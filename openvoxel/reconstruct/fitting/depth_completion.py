@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
+from scipy.linalg import solveh_banded
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,22 @@ def complete_depth(measured: np.ndarray, grey: np.ndarray) -> np.ndarray:
     weights = costs
     for _ in range(OPTIONS.reweightings):
         weighted = terms.T * weights
-        solution = spsolve((weighted @ terms).tocsc(), weighted @ wanted, permc_spec="MMD_AT_PLUS_A")
+        solution = _solved(weighted @ terms, weighted @ wanted)
         weights = costs / np.hypot(terms @ solution - wanted, OPTIONS.small_residual)
     low, high = np.quantile(cells[known], [0.02, 0.98])
     solution = solution.clip(low / 1.5, high * 1.5).astype(np.float32).reshape(counts.shape)
     return cv2.resize(solution, padded.shape[::-1])[:height, :width]
 
 
+def _solved(matrix: sparse.sparray, wanted: np.ndarray) -> np.ndarray:
+    """By a banded Cholesky factor, since a cell is tied only to those within two rows."""
+    lower = sparse.tril(matrix, format="coo")
+    bands = np.zeros(((lower.row - lower.col).max() + 1, len(wanted)))
+    bands[lower.row - lower.col, lower.col] = lower.data
+    return solveh_banded(bands, wanted, lower=True)
+
+
+@lru_cache(maxsize=4)
 def _differences(rows: int, columns: int) -> tuple[sparse.sparray, sparse.sparray]:
     """The first and the second differences of a flattened grid."""
 

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from openvoxel.geometry.camera import Camera
-from openvoxel.raster.backend import Shaded, contracted
-from openvoxel.reconstruct.fitting.targets import Target
-from openvoxel.reconstruct.masking import resized_mask
+from openvoxel.raster.backend import Shaded
+from openvoxel.reconstruct.fitting.pictures import Wanted
 
 
 @dataclass(frozen=True)
@@ -37,58 +33,24 @@ class Weights:
     flatness: float  # where the photo shows no edge
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """A target on the pixel grid of one step."""
-
-    color: Tensor  # [3, H, W] on white
-    alpha: Tensor  # [H, W]
-    distance: Tensor  # [H, W] contracted
-    measured: Tensor  # [H, W]
-    stretch: Tensor  # [H, W] distance along the ray for each unit of depth
-    has_ray: Tensor  # [H, W]
-    usable: Tensor  # [H, W] no mask hides it
-
-    @classmethod
-    def of(cls, target: Target, camera: Camera, device: torch.device) -> Wanted:
-        def resized(image: np.ndarray, method: int) -> Tensor:
-            return torch.from_numpy(
-                cv2.resize(image, (camera.width, camera.height), interpolation=method)
-            ).to(device)
-
-        photo = resized(target.photo, cv2.INTER_AREA).permute(2, 0, 1).contiguous() / 255
-        lengths = torch.from_numpy(camera.ray_lengths()).to(device)
-        stretch = lengths.nan_to_num(1)
-        distance = contracted(stretch / resized(target.inverse_depth, cv2.INTER_NEAREST_EXACT))
-        return cls(
-            photo[:3],
-            photo[3],
-            distance,
-            resized(target.measured, cv2.INTER_NEAREST_EXACT),
-            stretch,
-            lengths.isfinite(),
-            torch.from_numpy(resized_mask(target.usable, camera)).to(device),
-        )
-
-
 def loss(shaded: Shaded, wanted: Wanted, lighting: Tensor, backdrop: Tensor, weights: Weights) -> Tensor:
     """``lighting`` [3, h, w] is the log of this photo's brightness against the others', across the picture.
 
     ``backdrop`` [3] changes at every step, so only an opaque ray can match an opaque pixel.
     """
-    opacity, alpha = shaded.opacity, wanted.alpha
-    gain = functional.interpolate(lighting[None].exp(), alpha.shape, mode="bilinear", align_corners=True)[0]
+    # Split once: the gradient of each slice would be a picture of all the planes.
+    color, *sums = shaded.planes.split([3, 1, 1, 1, 1])
+    color_squared, distance, opacity, distortion = (plane.squeeze(0) for plane in sums)
+    alpha, gain = wanted.alpha, _enlarged(lighting.exp(), *wanted.alpha.shape)
     own = wanted.color - (1 - alpha)
-    error = shaded.color * gain - own + (alpha - opacity) * backdrop[:, None, None]
-    total = error.square().mean(dim=0)
+    error = color * gain - own + (alpha - opacity) * backdrop[:, None, None]
+    total = (error * error).sum(dim=0) / 3
 
     plain = (own / gain.detach()) / alpha.clamp(min=0.5)
-    spread = (
-        shaded.color_squared - 2 * (plain * shaded.color).sum(dim=0) + opacity * plain.square().sum(dim=0)
-    )
-    total = total + weights.voxel_color * spread + weights.distortion * shaded.distortion
+    spread = color_squared - 2 * (plain * color).sum(dim=0) + opacity * plain.square().sum(dim=0)
+    total = total + weights.voxel_color * spread + weights.distortion * distortion
 
-    distance = shaded.distance / opacity.clamp(min=0.1)
+    distance = distance / opacity.clamp(min=0.1)
     trust = alpha * (
         weights.guessed_depth + wanted.measured * (weights.measured_depth - weights.guessed_depth)
     )
@@ -96,7 +58,17 @@ def loss(shaded: Shaded, wanted: Wanted, lighting: Tensor, backdrop: Tensor, wei
     total = total + trust * OPTIONS.depth_tolerance * torch.log1p(
         (distance - wanted.distance).abs() / OPTIONS.depth_tolerance
     )
-    return (total * wanted.has_ray * wanted.usable).mean() + weights.flatness * _bending(distance, wanted)
+    return (total * (wanted.has_ray & wanted.usable)).mean() + weights.flatness * _bending(distance, wanted)
+
+
+def _enlarged(grid: Tensor, height: int, width: int) -> Tensor:
+    """Bilinear, by products: on a GPU, the gradient of ``interpolate`` is atomic additions to these few."""
+
+    def shares(nodes: int, side: int) -> Tensor:
+        places = torch.linspace(0, nodes - 1, side, device=grid.device)
+        return (1 - (places[:, None] - torch.arange(nodes, device=grid.device)).abs()).clamp(min=0)
+
+    return shares(grid.shape[1], height) @ grid @ shares(grid.shape[2], width).T
 
 
 def _bending(distance: Tensor, wanted: Wanted) -> Tensor:

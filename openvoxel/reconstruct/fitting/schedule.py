@@ -12,7 +12,7 @@ from openvoxel.geometry.camera import Camera
 from openvoxel.reconstruct.fitting.losses import Weights
 from openvoxel.settings import FitSettings
 
-STEPS_A_VIEW = 30
+STEPS_A_VIEW = 20
 MANY_THREADS = 8
 # More photos are fitted of a long walk, which then gets more voxels too. They and their gradients are all in
 # memory at once, so they grow by at most this factor, and to at most this many.
@@ -29,6 +29,7 @@ class Budget:
     size: int  # the longest side of the photos in the last rounds
     steps: int
     max_voxels: int
+    picture_memory: int  # bytes of the device's memory in which photos are kept
 
     @classmethod
     def choose(cls, settings: FitSettings, cameras: Sequence[Camera], device: torch.device) -> Budget:
@@ -42,7 +43,8 @@ class Budget:
         max_voxels = min(MOST_VOXELS, round(max_voxels * min(MAX_GROWTH, max(1, len(cameras) / USUAL_VIEWS))))
         fields = [max(c.width, c.height) / c.fx if c.lens and c.lens.is_wide else 0 for c in cameras]
         size = round(size * float(np.clip(np.median(fields) / USUAL_FIELD, 1, MAX_WIDENING)))
-        return cls(settings.size or size, settings.steps or steps, settings.max_voxels or max_voxels)
+        memory = 1 << 31 if device.type == "cuda" else 1 << 29
+        return cls(settings.size or size, settings.steps or steps, settings.max_voxels or max_voxels, memory)
 
 
 @dataclass(frozen=True)

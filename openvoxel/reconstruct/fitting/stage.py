@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 import torch
@@ -14,11 +15,14 @@ from openvoxel.capture.frames import Frame, evenly_spaced, photo_place
 from openvoxel.capture.overlap import THUMBNAIL_SIZE, overlapping_runs
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.errors import CaptureError
+from openvoxel.geometry.camera import Camera
 from openvoxel.progress import Progress
 from openvoxel.raster.backend import Shaded
-from openvoxel.raster.rasterizer import backend_for
+from openvoxel.raster.descent import Descent, Rates
+from openvoxel.raster.rasterizer import launch_for
 from openvoxel.reconstruct.fitting.densification import densify
-from openvoxel.reconstruct.fitting.losses import Wanted, loss
+from openvoxel.reconstruct.fitting.losses import loss
+from openvoxel.reconstruct.fitting.pictures import TargetPictures
 from openvoxel.reconstruct.fitting.schedule import ROUNDS, USUAL_VIEWS, Budget, Round
 from openvoxel.reconstruct.fitting.seeding import seed, space_for
 from openvoxel.reconstruct.fitting.targets import Targets
@@ -26,7 +30,7 @@ from openvoxel.settings import FitSettings
 from openvoxel.voxels.model import VoxelModel, VoxelSpace
 
 log = logging.getLogger(__name__)
-RATES = {"density": 0.15, "sh0": 0.04, "shs": 0.004}  # Adam's learning rates
+RATES = Rates(density=0.15, sh0=0.04, shs=0.004)
 TASK = "Fitting voxels"
 
 
@@ -108,13 +112,14 @@ def fit(
         )
 
     steps = [max(1, round(plan.steps * budget.steps)) for plan in ROUNDS]
-    done, total = 0, sum(steps[state.rounds_done :])
+    total, done = sum(steps[state.rounds_done :]), itertools.count()
+    pictures = TargetPictures(targets, device, budget.picture_memory)
+
+    def report() -> None:
+        progress.update(TASK, next(done), total)
+
     for plan, count in list(zip(ROUNDS, steps, strict=True))[state.rounds_done :]:
-        priority = torch.zeros(len(state.model), device=device)
-        for step_priority in _descend(state, targets, plan, count):
-            progress.update(TASK, done, total)
-            priority += step_priority
-            done += 1
+        priority = _descend(state, targets.cameras, pictures, plan, count, report)
         model = densify(state.model, priority, targets.cameras, plan, budget.max_voxels, targets.usable)
         if not len(model):
             raise CaptureError(
@@ -140,35 +145,36 @@ def _fitted_frames(frames: Sequence[Frame], limit: int | None, progress: Progres
     return [frames[row] for row in rows]
 
 
-def _descend(state: _State, targets: Targets, plan: Round, steps: int) -> Iterator[Tensor]:
-    """Changes the state's tensors in place, one photo a step. Yields each step's priorities."""
-    model, backend = state.model, backend_for(state.model)
-    groups = [{"params": [getattr(model, name)], "lr": rate * plan.rate} for name, rate in RATES.items()]
-    # Little momentum, since the next photo shows other voxels. Clear voxels' gradients are tiny, so eps is.
-    voxel_optimiser = torch.optim.Adam(groups, betas=(0.1, 0.99), eps=1e-15, fused=True)
+def _descend(
+    state: _State,
+    cameras: Sequence[Camera],
+    pictures: TargetPictures,
+    plan: Round,
+    steps: int,
+    report: Callable[[], None],
+) -> Tensor:
+    """Changes the state's tensors in place, one photo a step. Returns the voxels' priorities."""
+    rates, device = Rates(*(rate * plan.rate for rate in astuple(RATES))), state.lighting.device
+    descent = Descent(state.model, rates, launch_for(device))
     lights = [light.detach().requires_grad_() for light in state.lighting]
     light_optimiser = torch.optim.Adam(lights, OPTIONS.lighting_rate * plan.rate, betas=(0.5, 0.9), eps=1e-15)
     random = np.random.default_rng(state.rounds_done)
-    order = np.concatenate([random.permutation(len(targets)) for _ in range(steps // len(targets) + 1)])
-    for index in order[:steps].tolist():
-        target = targets[index]
-        zoom = plan.zoom * random.uniform(1 - OPTIONS.size_jitter, 1)
-        height, width = (max(OPTIONS.min_side, round(zoom * side)) for side in target.photo.shape[:2])
-        camera = target.camera.resized(width, height)
-        shaded = backend.shade(camera)
+    order = np.concatenate([random.permutation(len(cameras)) for _ in range(steps // len(cameras) + 1)])
+    backdrops = torch.from_numpy(random.random((steps, 3), np.float32)).to(device)
+    for index, backdrop in zip(order[:steps].tolist(), backdrops, strict=True):
+        report()
+        zoom, camera = plan.zoom * random.uniform(1 - OPTIONS.size_jitter, 1), cameras[index]
+        camera = camera.resized(
+            *(max(OPTIONS.min_side, round(zoom * side)) for side in (camera.width, camera.height))
+        )
+        wanted = pictures.wanted(index, camera)
+        shaded = descent.shade(camera, wanted.rays)
         with torch.enable_grad():
             planes = shaded.planes.detach().requires_grad_()
-            wanted, backdrop = (
-                Wanted.of(target, camera, planes.device),
-                planes.new_tensor(random.uniform(size=3)),
-            )
             error = loss(Shaded(planes), wanted, lights[index], backdrop, plan.weights)
             error = error + OPTIONS.lighting_pull * lights[index].square().mean()
         light_optimiser.zero_grad()
         upstream, lights[index].grad = torch.autograd.grad(error, [planes, lights[index]])
-        gradients = backend.gradients(camera, shaded, upstream)
-        for name in RATES:
-            getattr(model, name).grad = getattr(gradients, name)
-        voxel_optimiser.step()
+        descent.step(camera, shaded, upstream, wanted.rays)
         light_optimiser.step()
-        yield gradients.priority
+    return descent.priority

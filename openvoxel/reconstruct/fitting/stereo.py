@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -24,15 +25,15 @@ FARTHEST = 24.0  # the depth of the background
 @dataclass(frozen=True)
 class StereoOptions:
     neighbours: int = 5
-    rounds: int = 2  # of warping and matching
+    # For each round of warping and matching, how often the photos are halved for the optical flow.
+    flow_levels: tuple[int, ...] = (1, 0)
     best_angle: float = 0.15  # radians between two views of a point
     min_leverage: float = 0.02  # radians that a match moves for each unit of inverse depth
-    miss_factor: float = (
-        2.5  # a match may miss its epipolar line by this many times what its pair usually does,
-    )
-    miss_pixels: tuple[float, float] = (1.5, 8.0)  # held within these pixels
+    # A match may miss its epipolar line by this many times what its pair usually does, within these pixels.
+    miss_factor: float = 2.5
+    miss_pixels: tuple[float, float] = (0.75, 4.0)
     min_correlation: float = 0.6  # of the windows around a match
-    window: int = 9  # pixels a side
+    window: int = 5  # pixels a side
     noise_variance: float = 1.0  # of grey levels; flatter windows correlate with nothing
     tolerance: float = 0.015  # as a share of the inverse depth, within which two neighbours agree
 
@@ -45,6 +46,10 @@ class Photo:
     camera: Camera
     grey: np.ndarray  # [H, W] uint8
     usable: np.ndarray  # [H, W] bool
+
+    @cached_property
+    def rays(self) -> np.ndarray:
+        return self.camera.rays().astype(np.float32)
 
 
 def neighbours(camera: Camera, landmarks: np.ndarray, others: Sequence[Camera]) -> list[int]:
@@ -70,9 +75,10 @@ def neighbours(camera: Camera, landmarks: np.ndarray, others: Sequence[Camera]) 
 def match(photo: Photo, landmarks: np.ndarray, others: Sequence[Photo]) -> np.ndarray:
     """[H, W] inverse depths on which two neighbours agree, and the landmarks'. NaN elsewhere."""
     sparse = measured = 1 / nearest_depth(photo.camera, landmarks)
-    for _ in range(OPTIONS.rounds if len(others) > 1 else 0):
+    for level in OPTIONS.flow_levels if len(others) > 1 else ():
         guess = photo.camera.unproject(1 / complete_depth(measured, photo.grey))
-        each, slack = torch.from_numpy(np.stack([_against(photo, other, guess) for other in others], axis=1))
+        found = [_against(photo, other, guess, level) for other in others]
+        each, slack = torch.from_numpy(np.stack(found, axis=1))
         middle = each.nanmedian(dim=0).values
         support = ((each - middle).abs() < slack).sum(dim=0)
         agreed = (support >= 2) & (2 * support > each.isfinite().sum(dim=0))
@@ -80,16 +86,18 @@ def match(photo: Photo, landmarks: np.ndarray, others: Sequence[Photo]) -> np.nd
     return measured
 
 
-def _against(photo: Photo, other: Photo, guess: np.ndarray) -> np.ndarray:
+def _against(photo: Photo, other: Photo, guess: np.ndarray, level: int) -> np.ndarray:
     """[2, H, W]: inverse depths from one neighbour, NaN where the match is poor, and their tolerances."""
     # OpenCV counts from the middle of the first pixel.
     places = np.nan_to_num(other.camera.project(guess)[0] - 0.5, nan=-1e4).clip(-1e4, 1e4).astype(np.float32)
     warped = _sampled(other.grey, places)
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(photo.grey, warped, None)  # type: ignore[call-overload]
+    finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    finder.setFinestScale(level)
+    flow = finder.calc(photo.grey, warped, np.zeros(0, np.float32))
     pixels = np.indices(photo.grey.shape, np.float32)[::-1].transpose(1, 2, 0)
     places = _sampled(places, pixels + flow)
-    rays, other_rays = (camera.rays().astype(np.float32) for camera in (photo.camera, other.camera))
-    crossing = triangulate(rays, _sampled(other_rays, places), other.camera.position - photo.camera.position)
+    baseline = other.camera.position - photo.camera.position
+    crossing = triangulate(photo.rays, _sampled(other.rays, places), baseline)
     good = other.camera.contains(places + 0.5) & photo.usable
     good &= _sampled(other.usable.astype(np.uint8), places) > 0
     good &= (crossing.leverage > OPTIONS.min_leverage) & (crossing.inverse_depth > -OPTIONS.tolerance)

@@ -31,7 +31,7 @@ HIDDEN_COLOR = (128, 128, 128, 255)
 
 @dataclass(frozen=True)
 class TargetOptions:
-    stereo_size: int = 512  # pixels along the longer side, as are the sizes below
+    stereo_size: int = 256  # pixels along the longer side, as are the sizes below
     min_landmarks: int = 10  # a view with fewer borrows those of the others
     landmark_size: int = 48  # of a sensor's depth map whose points serve as landmarks
     # Fewer pixels than a depth sensor has, so that its points leave no gaps in the colour camera.
