@@ -78,6 +78,10 @@ class ModelRegistry:
         embedder = partial(self.image_embedder, name, int8=int8)
         return CachedTexts(name, self.loader, embedder, self._uses_int8(int8))
 
+    def class_embedder(self, name: str) -> TextEmbedder:
+        """The region embedder's text tower, with its embeddings kept on disk apart from the vocabulary's."""
+        return CachedTexts(name, self.loader, partial(self.region_embedder, name), "classes")
+
     def text_embedder(self, name: str) -> TextEmbedder:
         return self._shared(SentenceEmbedder, name)
 
