@@ -19,6 +19,7 @@ from openvoxel.reconstruct.virtual.renderers import MeshRenderer, blobs, rendere
 from openvoxel.reconstruct.virtual.shading import ShadingOptions, shaded
 from openvoxel.scene import Scene
 from openvoxel.splats import splat_bytes
+from openvoxel.store.folder import SceneFolder
 
 CPU, UP = torch.device("cpu"), np.array([0.0, 0, 1])
 QUICK = CameraOptions(
@@ -125,6 +126,8 @@ def test_a_mesh_is_lit_in_its_frames_unless_it_has_a_texture(tmp_path):
         return np.ptp(np.quantile(photo[photo < 200], [0.15, 0.85]))
 
     assert contrast("box.ply") > 20 and contrast("box.obj") < 3
+    sources = [SceneFolder(tmp_path / f"box.{kind}.ovx").manifest.source for kind in ("ply", "obj")]
+    assert [source.vertex_colours for source in sources] == [True, False]
 
 
 def open_room():
@@ -168,6 +171,29 @@ def test_floaters_and_a_far_sky_do_not_move_the_cameras():
 
     assert 2 < distance(ball) < 4
     assert distance(np.concatenate([ball, sky, floaters])) == pytest.approx(distance(ball), rel=0.05)
+
+
+def cameras_around(points):
+    options = replace(QUICK, orbit=8)
+    return Survey(renderer_for(blobs(points), CPU).samples, CPU, options).cover(UP, Progress()).cameras
+
+
+def test_a_thing_on_a_wide_ground_fills_the_first_frames_and_is_whole_in_them():
+    random = np.random.default_rng(0)
+    ground = random.uniform(-3, 3, (3400, 3)) * (1, 1, 0)
+    thing = trimesh.util.unitize(random.normal(size=(600, 3))) * (0.3, 0.3, 0.6) + (1, 0, 0.8)
+    for camera in cameras_around(np.concatenate([ground, thing]))[: QUICK.overviews]:
+        pixels = camera.project(thing)[0]
+        assert camera.contains(pixels).mean() > 0.95
+        assert np.ptp(pixels[:, 1]) > 0.6 * camera.height
+
+
+def test_a_scan_from_one_side_is_not_seen_from_behind():
+    random = np.random.default_rng(0)
+    wall = random.uniform(-1, 1, (2800, 3)) * (1, 0, 1)
+    balls = trimesh.util.unitize(random.normal(size=(2, 600, 3)).reshape(-1, 3)) * 0.15
+    balls += np.repeat([(-0.4, -0.2, 0), (0.4, -0.2, 0)], 600, axis=0)
+    assert max(camera.position[1] for camera in cameras_around(np.concatenate([wall, balls]))) < 0
 
 
 def test_a_cloud_far_from_the_origin_gives_a_scene_that_keeps_its_frames_and_knows_its_source(tmp_path):

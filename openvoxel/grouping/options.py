@@ -71,3 +71,7 @@ class ConsensusOptions:
     parts_a_keyframe: int = 3
     usual_parts: int = 120
     border_reach: int = 1  # in points: how far the masks may move a border; 0 keeps it on the superpoints
+
+
+# In blurred frames, masks run over neighbours, and the classifier is too unsure to part them or to keep them.
+BLURRED_FRAMES = ConsensusOptions(object_affinity=0.4, plain_surface=0, min_evidence=0.4)

@@ -12,7 +12,7 @@ from openvoxel.store.manifest import ImportedModel
 from openvoxel.store.stages import STAGES, Stage
 
 # Raise a stage's number when a change to its code should make `run` redo it.
-REVISIONS: dict[Stage, int] = {"build": 7, "group": 10, "caption": 8}
+REVISIONS: dict[Stage, int] = {"build": 7, "group": 11, "caption": 8}
 IMPORT_REVISION = 3  # in place of build's, since an imported model's folder may be gone
 # Grouping by consensus reads these too, since it joins and parts pieces by what they are.
 NAMING_SETTINGS = (

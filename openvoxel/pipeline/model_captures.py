@@ -22,7 +22,7 @@ from openvoxel.reconstruct.photometric_check import check_photometric
 from openvoxel.reconstruct.stage import Reconstruction, build
 from openvoxel.reconstruct.virtual.cameras import CameraOptions, Survey
 from openvoxel.reconstruct.virtual.depth import with_rendered_depth
-from openvoxel.reconstruct.virtual.renderers import MeshRenderer, renderer_for
+from openvoxel.reconstruct.virtual.renderers import renderer_for
 from openvoxel.reconstruct.virtual.shading import shaded
 from openvoxel.relations.up import ups_without_cameras
 from openvoxel.settings import Settings
@@ -32,7 +32,7 @@ from openvoxel.store.manifest import ImportedModel
 from openvoxel.store.source import Source, recorded_source
 
 # Raise it when a change to the code should make `run` render the frames again.
-FRAMES_REVISION = 2
+FRAMES_REVISION = 3
 # Up, by the formats' customs. Splats keep COLMAP's world, whose y points down.
 SPLAT_UP, Y_UP, Z_UP = (0, -1, 0), (0, 1, 0), (0, 0, 1)
 Y_UP_SUFFIXES = (".glb", ".obj")
@@ -91,7 +91,7 @@ class ModelCapture(Capture):
         for camera in self.progress.track("Rendering frames", coverage.cameras):
             colour, depth = renderer.render(camera)
             # Colours on vertices are too blurred to show where a thing ends. A texture or a splat does.
-            if isinstance(renderer, MeshRenderer) and not renderer.is_textured:
+            if self.record.vertex_colours:
                 colour = shaded(colour, depth, camera)
             if coverage.is_inside:
                 # In a room, the backdrop shows only through holes, which the segmenter would take for things.

@@ -13,6 +13,7 @@ from openvoxel.captioning.stage import CaptionModels
 from openvoxel.capture.frames import Frame, known_up
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.grouping.consensus import ConsensusGrouper
+from openvoxel.grouping.options import BLURRED_FRAMES, ConsensusOptions
 from openvoxel.grouping.paper import PaperGrouper
 from openvoxel.grouping.stage import Grouper
 from openvoxel.models.registry import ModelRegistry
@@ -51,7 +52,10 @@ class StageModels:
             return PaperGrouper(segmenter, masks, checkpoints, own, self.progress, self.workers)
         prompts = PromptOptions(own.max_prompts, own.min_score, own.min_stability, own.min_area)
         segmentation = Segmentation(segmenter, masks, prompts, own.working_size, self.workers)
-        return ConsensusGrouper(segmentation, self._crop_embedder(), self._classifier(), own, self.progress)
+        source = self.folder.manifest.source
+        options = BLURRED_FRAMES if source and source.vertex_colours else ConsensusOptions()
+        embedder = self._crop_embedder()
+        return ConsensusGrouper(segmentation, embedder, self._classifier(), own, self.progress, options)
 
     def for_captions(self, method: CaptionMethod) -> CaptionModels:
         names, int8 = self.settings.models, self.settings.caption.int8

@@ -56,6 +56,7 @@ class StageRecord(BaseModel):
 class ImportedModel(BaseModel):
     path: _InputPath
     digest: str
+    vertex_colours: bool = False  # a mesh without a texture, whose frames are blurred
 
     @classmethod
     def of(cls, path: Path, files: Sequence[Path]) -> ImportedModel:

@@ -18,7 +18,8 @@ def read_source(path: Path) -> tuple[Source, ImportedModel]:
     if is_splat(path):
         return read_splat(path), splat_record(path)
     surface = read_surface(path, colour=True)
-    return surface, ImportedModel(path=path, digest=surface.digest().hex())
+    is_plain = bool(len(surface.faces) and surface.appearance and not surface.appearance.textures)
+    return surface, ImportedModel(path=path, digest=surface.digest().hex(), vertex_colours=is_plain)
 
 
 def splat_record(path: Path) -> ImportedModel:

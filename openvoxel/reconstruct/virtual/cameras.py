@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from openvoxel.geometry.camera import Camera
-from openvoxel.geometry.points import nearest, surface_normals
+from openvoxel.geometry.points import nearest, surface_normals, unit
 from openvoxel.geometry.transform import upright_from_world
 from openvoxel.geometry.view_cover import greedy_cover
 from openvoxel.progress import Progress
@@ -54,12 +54,12 @@ class CameraOptions:
     focal: float = 0.9  # in picture widths, as a phone's or a depth camera's
     orbit: int = 20  # cameras on one ring
     elevations: tuple[float, ...] = (5, 25, 45)  # degrees
-    # Things on a table or the ground were photographed from above, and are a blur from the side.
-    elevations_over_ground: tuple[float, ...] = (25, 40, 55)
-    min_ground: float = 0.1  # the share of the points that must lie on level surfaces, for that
+    min_ground: float = 0.1  # the share of the points that must lie on level surfaces, for a ground
+    ground_value: float = 0.25  # of a look at the ground, against one at what stands on it
+    min_subject: float = 0.02  # the share of the points that must stand on the ground, to be framed alone
     framed: tuple[float, ...] = (0.99, 0.75, 0.4)  # the shares of the points in the picture, a ring each
-    min_view: float = 0.5  # of the value of the best camera at its distance
-    overviews: int = 16  # cameras that show all of a model without ground, so that it is outlined whole
+    side_power: float = 6.0  # a camera votes on which side is the front by its value to this power
+    overviews: int = 16  # cameras that show all of the subject, so that it is outlined whole
     # The cover.
     back_value: float = 0.1  # of a look at a face from behind
     max_back: float = 0.25  # a camera that sees a larger share from behind stands in or behind something
@@ -144,21 +144,34 @@ class Survey:
         return [candidates[row] for row in self._chosen(self._quality(candidates, reach * height, progress))]
 
     def _around(self, up: np.ndarray, progress: Progress) -> list[Camera]:
-        options = self._options
-        has_ground = (np.abs(self.normals @ up) > options.level).mean() >= options.min_ground
-        candidates = [*self._rings(up, options.elevations_over_ground if has_ground else options.elevations)]
-        reach = np.median([np.linalg.norm(camera.position - self._middle) for camera in candidates])
-        quality = self._quality(candidates, float(reach), progress)
-        # A scan that was taken from one side is a blur from behind, where little of it shows.
-        totals = quality.sum(axis=1).reshape(len(options.framed), -1)
-        good = totals >= options.min_view * totals.max(axis=1, keepdims=True)
-        chosen = self._chosen(quality := csr_array(quality.multiply(good.reshape(-1, 1))))
-        if not has_ground:
-            overviews = islice(
-                greedy_cover(quality[: totals.shape[1]], options.repeat_value), options.overviews
-            )
-            chosen = list(dict.fromkeys([*(row for row, gain in overviews if gain), *chosen]))[: len(chosen)]
+        options, subject = self._options, self._subject(up)
+        framings = [(self.points[subject], share) for share in options.framed]
+        framings += [] if subject.all() else [(self.points, options.framed[0])]
+        candidates = [*self._rings(up, framings)]
+        places = np.array([camera.position for camera in candidates])
+        reach = float(np.median(np.linalg.norm(places - self._middle, axis=1)))
+        if self._sides is None:
+            # A scan from one side is a blur from behind, where less of it shows. So the fullest views vote.
+            votes = self._quality(candidates, reach, progress)
+            votes = votes.multiply(votes.sum(axis=1)[:, None] ** options.side_power).T
+            self._sides = unit(votes @ places - votes.sum(axis=1)[:, None] * self.points)
+        worth = np.where(subject, 1, options.ground_value)
+        quality = csr_array(self._quality(candidates, reach, progress).multiply(worth))
+        chosen = self._chosen(quality)
+        widest = quality[: len(options.elevations) * options.orbit]
+        overviews = islice(greedy_cover(widest, options.repeat_value), options.overviews)
+        chosen = list(dict.fromkeys([*(row for row, gain in overviews if gain), *chosen]))[: len(chosen)]
         return [candidates[row] for row in chosen]
+
+    def _subject(self, up: np.ndarray) -> np.ndarray:
+        """[P] bool: what stands on the ground, or else all. A ground would draw the cameras down to it."""
+        options, heights = self._options, self.points @ up
+        if (is_level := np.abs(self.normals @ up) > options.level).mean() >= options.min_ground:
+            ground = np.median(heights[is_level])
+            stands = heights > ground + options.clearance * (self._box(up)[1, 2] - ground)
+            if stands.mean() >= options.min_subject:
+                return stands
+        return np.ones(len(heights), bool)
 
     def _quality(self, candidates: list[Camera], reach: float, progress: Progress) -> csr_array:
         """[candidates, samples] how well each is seen."""
@@ -178,10 +191,10 @@ class Survey:
             chosen.append(row)
         return chosen
 
-    def _box(self, up: np.ndarray) -> np.ndarray:
-        """[2, 3] the corners, in the frame whose z is up."""
-        rim = self._options.rim
-        return np.quantile(self.points @ upright_from_world(up).T, [rim, 1 - rim], axis=0)
+    def _box(self, up: np.ndarray, points: np.ndarray | None = None) -> np.ndarray:
+        """[2, 3] the corners around these points or all, in the frame whose z is up."""
+        rim, points = self._options.rim, self.points if points is None else points
+        return np.quantile(points @ upright_from_world(up).T, [rim, 1 - rim], axis=0)
 
     def _enclosure(self, place: np.ndarray, up: np.ndarray) -> float:
         """The share of the headings in which a surface shows just above the horizon."""
@@ -194,19 +207,20 @@ class Survey:
             np.mean([self._surfaces.render(camera)[1][: size // 8].any(axis=0) for camera in cameras])
         )
 
-    def _rings(self, up: np.ndarray, elevations: tuple[float, ...]) -> Iterator[Camera]:
-        options = self._options
-        centre = self._box(up).mean(axis=0) @ upright_from_world(up)
-        surveyed = self.points[:: 1 + len(self.points) // 2000]
-        rings = product(options.framed, elevations)
-        for (ring, (share, elevation)), step in product(enumerate(rings), range(options.orbit)):
-            along = _direction(up, (step + 0.618 * ring) * 360 / options.orbit, -elevation)
+    def _rings(self, up: np.ndarray, framings: list[tuple[np.ndarray, float]]) -> Iterator[Camera]:
+        """For each framing, which is some points and their share in the picture, a ring at each elevation."""
+        options, rings = self._options, product(framings, self._options.elevations)
+        for ring, ((points, share), elevation) in enumerate(rings):
+            surveyed = points[:: 1 + len(points) // 2000]
             # The closer rings look at where the points are densest, which is what was photographed.
-            target = centre if share == options.framed[0] else self._middle
-            x, y, z = ((surveyed - target) @ self._camera(target, along, up, options.focal).rotation).T
-            # How far back the camera must stand for each point to be in its picture, with a margin.
-            needed = 2.3 * options.focal * np.maximum(np.abs(x), np.abs(y) * 4 / 3) - z
-            yield self._camera(target - np.quantile(needed, share) * along, along, up, options.focal)
+            centre = self._box(up, points).mean(axis=0) @ upright_from_world(up)
+            target = centre if share == options.framed[0] else np.median(points, axis=0)
+            for step in range(options.orbit):
+                along = _direction(up, (step + 0.618 * ring) * 360 / options.orbit, -elevation)
+                x, y, z = ((surveyed - target) @ self._camera(target, along, up, options.focal).rotation).T
+                # How far back the camera must stand for each point to be in its picture, with a margin.
+                needed = 2.3 * options.focal * np.maximum(np.abs(x), np.abs(y) * 4 / 3) - z
+                yield self._camera(target - np.quantile(needed, share) * along, along, up, options.focal)
 
     def _camera(self, eye: np.ndarray, along: np.ndarray, up: np.ndarray, focal: float) -> Camera:
         width, step = self._options.survey_width, float(np.median(self._spacing[:100]))

@@ -128,7 +128,6 @@ class MeshRenderer:
         whole = finite_faces(surface.points, surface.faces)
         self._points, self._faces = np.nan_to_num(surface.points), surface.faces[whole]
         self._appearance, self._face_textures = surface.appearance, surface.appearance.face_textures[whole]
-        self.is_textured = bool(surface.appearance.textures)
 
     @cached_property
     def samples(self) -> Samples:
