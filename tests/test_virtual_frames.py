@@ -188,11 +188,11 @@ def test_a_thing_on_a_wide_ground_fills_the_first_frames_and_is_whole_in_them():
         assert np.ptp(pixels[:, 1]) > 0.6 * camera.height
 
 
-def test_a_scan_from_one_side_is_not_seen_from_behind():
+def test_a_scan_from_one_side_is_seen_from_the_side_of_its_detail():
     random = np.random.default_rng(0)
-    wall = random.uniform(-1, 1, (2800, 3)) * (1, 0, 1)
-    balls = trimesh.util.unitize(random.normal(size=(2, 600, 3)).reshape(-1, 3)) * 0.15
-    balls += np.repeat([(-0.4, -0.2, 0), (0.4, -0.2, 0)], 600, axis=0)
+    wall = random.uniform(-1, 1, (1600, 3)) * (1, 0, 1)
+    balls = trimesh.util.unitize(random.normal(size=(2400, 3))) * 0.15
+    balls += np.repeat([(-0.4, -0.2, 0), (0.4, -0.2, 0)], 1200, axis=0)
     assert max(camera.position[1] for camera in cameras_around(np.concatenate([wall, balls]))) < 0
 
 
