@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
-from natsort import natsorted
-
 from openvoxel.errors import CaptureError
 from openvoxel.progress import Progress
 
@@ -41,6 +39,8 @@ def is_archive(path: Path) -> bool:
 
 def in_order(paths: Iterable[Path]) -> list[Path]:
     """With 2 before 10."""
+    from natsort import natsorted
+
     return natsorted(paths, key=Path.as_posix)
 
 

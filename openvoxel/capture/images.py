@@ -14,20 +14,17 @@ from typing import IO, Literal, Protocol
 
 import cv2
 import numpy as np
-import pi_heif
 from PIL import ExifTags, Image, ImageOps
 
 from openvoxel.capture.files import DYNAMIC_MASK
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import MAX_PIXELS
 
-pi_heif.register_heif_opener()
-
 # Some sensors mark a failed measurement with the largest value and not with 0.
 INVALID_DEPTH = 65535
 SHAPE_TOLERANCE = 0.01
 # Pillow would also take PostScript, by running Ghostscript on it, whatever the file is called.
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "HEIF", "PPM", "GIF")
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM", "GIF")
 
 
 class Readable(Protocol):
@@ -62,10 +59,20 @@ def _opened(path: Readable) -> Iterator[Image.Image]:
         _reading(path),
         warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
         path.open("rb") as file,
-        Image.open(file, formats=FORMATS) as image,
+        Image.open(file, formats=_formats(file)) as image,
     ):
         _check_pixels(path, image.width * image.height)
         yield image
+
+
+def _formats(file: IO[bytes]) -> tuple[str, ...]:
+    """HEIF's decoder is loaded only for a file that starts as one does. Pillow rewinds the file."""
+    if file.read(8)[4:] != b"ftyp":
+        return FORMATS
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    return ("HEIF",)
 
 
 def _check_pixels(path: Readable, count: int) -> None:

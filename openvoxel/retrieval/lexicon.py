@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
-
-from spellchecker import SpellChecker
+from typing import TYPE_CHECKING
 
 from openvoxel.retrieval import english
 from openvoxel.scenemap.vocabulary import CLOTHING, Vocabulary
+
+if TYPE_CHECKING:
+    from spellchecker import SpellChecker
 
 SHORTEST_TYPO = 5
 
@@ -75,7 +77,7 @@ class Lexicon:
     def corrections(self, text: str) -> dict[str, str]:
         """The spelling corrections: each unknown word that is one slip away from a noun or a keyword."""
         found = {}
-        for word in self._speller.unknown(re.findall(rf"\b[a-z]{{{SHORTEST_TYPO},}}\b", text.lower())):
+        for word in set(re.findall(rf"\b[a-z]{{{SHORTEST_TYPO},}}\b", text.lower())).difference(self._words):
             near = self._speller.candidates(word) or set()
             # The dictionary takes a moment to load, so it is asked last.
             if (near := near - {word}) and not english.BRITISH.search(word) and word not in _dictionary():
@@ -101,13 +103,22 @@ class Lexicon:
         return {term.replace(" ", ""): term for term in sorted(self._terms)}
 
     @cached_property
+    def _words(self) -> list[str]:
+        words = " ".join(self._terms).split()
+        return [*words, *(f"{word}s" for word in words), *english.KEYWORDS]
+
+    @cached_property
     def _speller(self) -> SpellChecker:
         """A spell checker over the terms, in which a word that occurs in more terms is likelier."""
-        speller, words = SpellChecker(language=None, distance=1), " ".join(self._terms).split()
-        speller.word_frequency.load_words([*words, *(f"{word}s" for word in words), *english.KEYWORDS])
+        from spellchecker import SpellChecker
+
+        speller = SpellChecker(language=None, distance=1)
+        speller.word_frequency.load_words(self._words)
         return speller
 
 
 @cache
 def _dictionary() -> SpellChecker:
+    from spellchecker import SpellChecker
+
     return SpellChecker()

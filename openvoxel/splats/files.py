@@ -16,7 +16,6 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from zstandard import ZstdError
 
 from openvoxel.errors import CaptureError
 from openvoxel.splats import ply, sog, spz
@@ -36,7 +35,7 @@ _SPLAT_ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("colour", "u1",
 # What the decoders meet in a damaged file. zipfile raises RuntimeError for a password or an unknown method.
 _DAMAGE = (
     *(ValueError, TypeError, IndexError, OverflowError, EOFError, RuntimeError),
-    *(struct.error, zlib.error, zipfile.BadZipFile, ZstdError),
+    *(struct.error, zlib.error, zipfile.BadZipFile),
 )
 
 

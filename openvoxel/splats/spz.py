@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import zstandard
 
 from openvoxel.errors import SceneError
 from openvoxel.splats.model import REST_COUNTS, Gaussians
@@ -113,6 +112,8 @@ def _half_turned(gaussians: Gaussians) -> Gaussians:
 
 
 def _read_zstd(file: io.BufferedReader) -> tuple[_Header, list[np.ndarray]]:
+    import zstandard
+
     header = _Header(*_HEADER.unpack(file.read(_HEADER.size)))
     widths = header.widths()
     file.seek(int.from_bytes(file.read(4), "little"))
@@ -124,7 +125,10 @@ def _read_zstd(file: io.BufferedReader) -> tuple[_Header, list[np.ndarray]]:
         file.seek(start)
         # The header says how much to take, so a stream that would unpack to more costs nothing.
         stream = zstandard.ZstdDecompressor().stream_reader(file, closefd=False)
-        arrays.append(_array(stream.read(header.gaussians * width), header, width))
+        try:
+            arrays.append(_array(stream.read(header.gaussians * width), header, width))
+        except zstandard.ZstdError as error:
+            raise ValueError(error) from error
         start += packed_size
     return header, arrays
 

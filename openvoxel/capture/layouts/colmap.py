@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path, PurePosixPath
 
-from natsort import natsorted
-
 from openvoxel.capture.colmap_files import read_model
 from openvoxel.capture.colmap_model import SparseModel
 from openvoxel.capture.context import NO_POSE, ReadContext
@@ -45,6 +43,8 @@ def read(capture: Path, context: ReadContext) -> list[Frame] | None:
             f"Using {folder}, the largest of {len(folders)} models. To use another, give its folder as "
             "the capture."
         )
+    from natsort import natsorted
+
     images = natsorted(model.images, key=lambda image: image.name)
     if not images:
         raise CaptureError(f"{folder} has no registered photo.", "Remove it to have the poses found again.")
