@@ -82,6 +82,16 @@ def test_a_networks_depth_is_aligned_and_not_called_metric(tmp_path, true_depths
     assert share_right(prepared(views), true_depths) > 0.95 and not has_sensor_depth(views)
 
 
+def test_a_long_walk_keeps_every_new_view_and_loses_only_repeats(tmp_path, true_depths, monkeypatch):
+    monkeypatch.setattr("openvoxel.reconstruct.depth_source.USUAL_FRAMES", 4)
+    monkeypatch.setattr("openvoxel.capture.overlap.MAX_SHIFT", 0.005)  # as if each move were far
+    views = recorded(tmp_path, map(np.multiply, true_depths, FACTORS))
+    standing_still = [replace(views[0], depth_unit=unit) for unit in np.linspace(0.7, 1.3, 12)]
+    kept = prepared([*standing_still, *views[1:]])
+    assert len(kept) <= 11 and [view.name for view in kept[-8:]] == [view.name for view in views]
+    assert share_right(kept[-8:], true_depths) > 0.95
+
+
 def test_a_map_that_will_not_align_is_left_out(tmp_path, true_depths):
     depths = [depth * factor for depth, factor in zip(true_depths, FACTORS, strict=True)]
     depths[3] = np.random.default_rng(0).uniform(0.5, 3, depths[3].shape)

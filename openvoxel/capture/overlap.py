@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import cv2
 import numpy as np
 
+from openvoxel.capture.frames import Frame
 from openvoxel.progress import Progress
 
 THUMBNAIL_SIZE = 128
@@ -31,6 +32,14 @@ def overlapping_runs(
     steps = np.clip([_shift(*pair) / MAX_SHIFT for pair in pairwise(greys)], usual / count, 1)
     runs = np.floor(np.cumsum([0, *steps]) + 1e-6)
     return np.split(np.arange(count), np.flatnonzero(np.diff(runs)) + 1)
+
+
+def overlapping_frames(frames: Sequence[Frame], usual: int, progress: Progress) -> list[Frame]:
+    """The middle one of each of those runs. All must have colour."""
+    runs = overlapping_runs(
+        len(frames), lambda row: frames[row].limited_to(THUMBNAIL_SIZE).photo(), usual, progress
+    )
+    return [frames[run[len(run) // 2]] for run in runs]
 
 
 def _grey(photo: np.ndarray) -> np.ndarray:

@@ -11,7 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 from scipy.ndimage import map_coordinates
+from scipy.sparse.linalg import spsolve
 from scipy.stats import siegelslopes
 
 from openvoxel.geometry.depth_map import DepthMap
@@ -147,7 +149,7 @@ class _Problem:
             for own in (linear, linear + nudge * units[:, None])
         )
         self._partners = self._partners or self._find_partners(points)
-        normal, gradient = np.zeros((lines.size, lines.size)), np.zeros(lines.size)
+        blocks, places, gradient = [], [], np.zeros(lines.size)
         for index, partners in enumerate(self._partners):
             # [partners + 1, points]: the last row is of the landmarks, which do not move.
             marks = np.full((1, *points.shape[1:]), np.nan)
@@ -167,16 +169,18 @@ class _Problem:
             weight = 1 / variance / (1 + residual**2 / variance / outlier**2) ** 2
             jacobian, residual, weight = map(np.nan_to_num, (jacobian, residual, weight))
             weighted = (jacobian * weight[..., None]).swapaxes(1, 2)
-            columns = 2 * np.stack([sources, np.full_like(sources, index)], axis=1).repeat(2, axis=1) + [
-                0,
-                1,
-                0,
-                1,
-            ]
-            np.add.at(normal, (columns[:, :, None], columns[:, None]), weighted @ jacobian)
+            pairs = np.stack([sources, np.full_like(sources, index)], axis=1)
+            columns = (2 * pairs[..., None] + [0, 1]).reshape(-1, 4)
+            blocks.append(weighted @ jacobian)
+            places.append(columns)
             np.add.at(gradient, columns, (weighted @ residual[..., None])[..., 0])
-        normal += self._options.damping * np.eye(lines.size)
-        change = -np.linalg.solve(normal, gradient).reshape(-1, 2)
+        # Sparse, since a map is tied to its partners alone, however many there are.
+        columns = np.concatenate(places)
+        at = columns.repeat(4, axis=1).ravel(), np.tile(columns, 4).ravel()
+        normal = sparse.csc_array((np.concatenate(blocks).ravel(), at), (lines.size, lines.size))
+        change = -spsolve(normal + self._options.damping * sparse.eye_array(lines.size), gradient).reshape(
+            -1, 2
+        )
         change /= np.maximum(1, np.abs(change).max(axis=1, keepdims=True) / self._options.max_step)
         return lines + change * np.stack([lines[:, 0], units], axis=1)
 

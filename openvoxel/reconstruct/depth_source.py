@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from openvoxel.capture.frames import Frame, depth_place, evenly_spaced
+from openvoxel.capture.frames import Frame, depth_place
+from openvoxel.capture.overlap import overlapping_frames
 from openvoxel.capture.sfm.triangulation import find_landmarks
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.depth_map import DepthMap
@@ -22,7 +23,7 @@ from openvoxel.settings import BuildSettings
 
 log = logging.getLogger(__name__)
 MAX_LANDMARKS = 20_000  # from one sparse map
-MAX_ALIGNED = 600  # frames, unless more are to be fused
+USUAL_FRAMES = 600  # of a longer capture, a frame is left out only if its neighbours show the same
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +62,7 @@ def with_usable_depth(frames: Sequence[Frame], settings: BuildSettings, progress
         if better and (check.is_sparse or better.conflict < check.options.small_conflict):
             raise _contradiction(with_depth, check)
         if not check.is_sparse:
-            if len(frames) > (limit := max(MAX_ALIGNED, settings.max_views or 0)):
-                progress.note(
-                    f"Using {limit} evenly spaced frames of {len(frames)}; build.max_views takes more."
-                )
-                frames = [frames[index] for index in evenly_spaced(len(frames), limit)]
+            frames = _overlapping(frames, max(USUAL_FRAMES, settings.max_views or 0), progress)
             changed = _aligned(_with_depth(frames) or with_depth, check, registration, progress)
     if check.is_sparse and settings.method != "fusion" and any(frame.has_colour for frame in frames):
         progress.note(
@@ -80,6 +77,15 @@ def with_usable_depth(frames: Sequence[Frame], settings: BuildSettings, progress
 
 def _with_depth(frames: Sequence[Frame]) -> list[Frame]:
     return [frame for frame in frames if frame.has_depth]
+
+
+def _overlapping(frames: Sequence[Frame], usual: int, progress: Progress) -> Sequence[Frame]:
+    if not all(frame.has_colour for frame in frames):
+        return frames
+    kept = overlapping_frames(frames, usual, progress)
+    if len(kept) < len(frames):
+        progress.note(f"Using {len(kept)} well spread frames of {len(frames)}; build.max_views takes more.")
+    return kept
 
 
 def _aligned(

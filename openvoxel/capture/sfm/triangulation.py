@@ -115,11 +115,13 @@ def _features(frame: Frame) -> _Features:
 def _pairs(cameras: list[Camera]) -> list[tuple[int, int]]:
     positions = np.array([camera.position for camera in cameras])
     forward = np.array([camera.rotation[:, 2] for camera in cameras])
-    apart = np.linalg.norm(positions[:, None] - positions, axis=2)
-    pose_distance = apart / max(apart.max(), 1e-300) + np.linalg.norm(forward[:, None] - forward, axis=2)
-    partners = pose_distance.argsort(axis=1)[
-        :, [rank for rank in OPTIONS.partner_ranks if rank < len(cameras)]
-    ].tolist()
+    span = max(1e-300, *(np.linalg.norm(positions - own, axis=1).max() for own in positions))
+    distances = (
+        np.linalg.norm(positions - place, axis=1) / span + np.linalg.norm(forward - ahead, axis=1)
+        for place, ahead in zip(positions, forward, strict=True)
+    )
+    ranks = [rank for rank in OPTIONS.partner_ranks if rank < len(cameras)]
+    partners = [own.argsort()[ranks].tolist() for own in distances]
     return sorted({(min(a, b), max(a, b)) for a, row in enumerate(partners) for b in row})
 
 

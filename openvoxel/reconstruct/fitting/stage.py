@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from openvoxel.capture.frames import Frame, evenly_spaced, photo_place
-from openvoxel.capture.overlap import THUMBNAIL_SIZE, overlapping_runs
+from openvoxel.capture.overlap import overlapping_frames
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.errors import CaptureError
 from openvoxel.geometry.camera import Camera
@@ -133,16 +133,13 @@ def fit(
 
 
 def _fitted_frames(frames: Sequence[Frame], limit: int | None, progress: Progress) -> list[Frame]:
-    def thumbnail(row: int) -> np.ndarray:
-        return frames[row].limited_to(THUMBNAIL_SIZE).photo()
-
     if limit:
-        rows = evenly_spaced(len(frames), limit)
+        kept = [frames[row] for row in evenly_spaced(len(frames), limit)]
     else:
-        rows = [run[len(run) // 2] for run in overlapping_runs(len(frames), thumbnail, USUAL_VIEWS, progress)]
-    if len(rows) < len(frames):
-        progress.note(f"Fitting {len(rows)} well spread photos of {len(frames)}; see fit.max_views.")
-    return [frames[row] for row in rows]
+        kept = overlapping_frames(frames, USUAL_VIEWS, progress)
+    if len(kept) < len(frames):
+        progress.note(f"Fitting {len(kept)} well spread photos of {len(frames)}; see fit.max_views.")
+    return kept
 
 
 def _descend(
