@@ -12,6 +12,7 @@ from openvoxel.raster import rasterizer
 from openvoxel.raster.cpu import CpuLaunch
 
 GPU = torch.device("cuda")
+PLACE = {"device": GPU, "is_cpu": False, "is_cuda": True}
 READS = {"tolist", "item", "__int__", "__float__", "__bool__", "__index__"}
 INDEXING = {"__getitem__", "__setitem__"}  # a GPU's tensor may have the host's as its index
 
@@ -41,8 +42,8 @@ class PretendGpu(TorchFunctionMode):
         name, kwargs = function.__name__, kwargs or {}
         tensors, leaves = tensors_in((args, kwargs)), tree_leaves((args, kwargs))
         there = any(map(is_there, tensors))
-        if name == "__get__" and function.__self__.__name__ == "device" and there:
-            return GPU
+        if name == "__get__" and function.__self__.__name__ in PLACE and there:
+            return PLACE[function.__self__.__name__]
         if name in ("numpy", "__array__") and there:
             raise TypeError("can't convert a cuda tensor to numpy")
         if name == "device":
@@ -75,4 +76,7 @@ def pretend_gpu():
     with pytest.MonkeyPatch.context() as patch, PretendGpu() as gpu:
         patch.setattr(rasterizer, "CudaLaunch", lambda device: CpuLaunch())
         patch.setattr(loading, "choose_dtype", lambda device: torch.float32)
+        patch.setattr(torch.cuda, "get_device_name", lambda device: "a pretence")
+        for module in ("openvoxel.pipeline.runner", "openvoxel.scene"):
+            patch.setattr(f"{module}.choose_device", torch.device)
         yield gpu

@@ -30,9 +30,10 @@ class Sam:
         side: Of the square that SAM 2 sees, in pixels. The first SAM has one size only.
     """
 
+    shares_cores = True  # also with a GPU, which decodes one photo's prompts while the host chooses another's
+
     def __init__(self, name: str, loader: Loader, side: int = 1024) -> None:
         self._loader = loader
-        self.shares_cores = loader.device.type == "cpu"
         self._is_first = loader.pretrained(AutoConfig, name).model_type == "sam"
         if self._is_first:
             self._model = loader.model(SamModel, name, torch.float32)
@@ -138,9 +139,10 @@ class _EncodedPhoto:
         logits, scores = self._decode(**prompts)
         sure, possible = ((logits > level).flatten(2).count_nonzero(dim=2) for level in (1, -1))
         stabilities = sure / possible.clamp(min=1)
+        masks, figures = self._masks(logits), torch.stack([scores, stabilities]).tolist()
         return [
             [Proposal(*values) for values in zip(*nested, strict=True)]
-            for nested in zip(self._masks(logits), scores.tolist(), stabilities.tolist(), strict=True)
+            for nested in zip(masks, *figures, strict=True)
         ]
 
     def _in_model_frame(self, points: np.ndarray) -> Tensor:
@@ -155,4 +157,13 @@ class _EncodedPhoto:
 
     def _masks(self, logits: Tensor) -> np.ndarray:
         whole = interpolate(logits, self._frame[::-1], mode="bilinear")
-        return (whole[..., : self._size[1], : self._size[0]] > 0).contiguous().cpu().numpy()
+        return on_host(whole[..., : self._size[1], : self._size[0]] > 0)
+
+
+def on_host(masks: Tensor) -> np.ndarray:
+    """[..., W] bool. From a GPU, they travel as eight pixels a byte."""
+    if masks.device.type == "cpu":
+        return masks.contiguous().numpy()
+    width, places = masks.shape[-1], torch.arange(8, dtype=torch.uint8, device=masks.device)
+    packed = (pad(masks.byte(), (0, -width % 8)).unflatten(-1, (-1, 8)) << places).sum(-1, dtype=torch.uint8)
+    return np.unpackbits(packed.cpu().numpy(), axis=-1, count=width, bitorder="little").view(bool)

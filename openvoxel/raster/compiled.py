@@ -31,7 +31,7 @@ class CompiledBackend:
         self._model, self._launch = model, launch
         self._space = space = model.space
         self._device = model.paths.device
-        self._table = LiftTable()
+        self._table = LiftTable(len(model))
         self._last_rays: tuple[Hashable, Tensor | None] = None, None  # of a lens, by its intrinsics
         corners = model.density.index_select(0, model.corner_rows.flatten()).view(-1, 8) if finished else None
         # The struct holds bare addresses, so the tensors must live as long as it does.

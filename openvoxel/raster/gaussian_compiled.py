@@ -18,7 +18,6 @@ from openvoxel.voxels.harmonics import MAX_DEGREE
 # Pairs of a tile and a Gaussian that are sorted at a time. It bounds the memory, however large the
 # footprints are, and keeps a batch's ranks within their bits of a pair.
 BATCH_PAIRS = 1 << 22
-SLOTS_FOR_A_PIXEL = 2  # a first guess, since a pass that overflows its table is repeated
 
 
 class CompiledGaussians:
@@ -27,7 +26,7 @@ class CompiledGaussians:
     def __init__(self, gaussians: Gaussians, near: float, device: torch.device, launch: jobs.Launch) -> None:
         self._near, self._device, self._launch = near, device, launch
         self._count = len(gaussians)
-        self._table: LiftTable | None = None
+        self._table = LiftTable(self._count)
         self._layout = {
             "sh_stored": gaussians.sh_rest.shape[1],
             "sh_degree": min(gaussians.sh_degree, MAX_DEGREE),
@@ -60,7 +59,6 @@ class CompiledGaussians:
                 job = jobs.BlendJob(*self._view(camera), **batch, light=light.data_ptr(), table=table)
                 self._launch("lift_gaussians", job)
 
-        self._table = self._table or LiftTable(1 << (SLOTS_FOR_A_PIXEL * labels.numel()).bit_length())
         return LiftedGaussians(*self._table.lift(fill, labels, values))
 
     def _view(self, camera: Camera) -> tuple[jobs.Gaussians, jobs.Viewpoint]:

@@ -12,7 +12,7 @@ from openvoxel.raster import jobs
 # Leaves room in 63 bits for a voxel that fills the largest image that a Camera allows.
 FIXED_POINT_ONE = 2.0**35
 LEAST_BOUND = 1e-37  # whose inverse is still a float
-FIRST_SLOTS = 1 << 12
+LEAST_SLOTS = 1 << 12
 
 Fill = Callable[[jobs.LiftTable], None]
 Sums = tuple[Tensor, Tensor, Tensor, Tensor]  # [P] rows of the model, [P] labels, [P] weights, [P, C] sums
@@ -22,14 +22,24 @@ def largest_magnitude(values: Tensor) -> Tensor:
     return torch.stack(values.aminmax()).abs().max()
 
 
-class LiftTable:
-    """Grows until a pass fits, and starts the next pass at about the size that the last one needed."""
+def _slots_for(pairs: int) -> int:
+    return max(LEAST_SLOTS, 1 << (2 * pairs).bit_length())
 
-    def __init__(self, slots: int = FIRST_SLOTS) -> None:
-        self._slots = slots
+
+class LiftTable:
+    """Starts at a size that suits the picture, and grows until a pass fits, since that must be repeated.
+
+    On a CPU, where clearing and searching slots takes time, it shrinks to about what the last pass needed.
+    """
+
+    def __init__(self, rows: int) -> None:
+        """``rows`` is the number of voxels or Gaussians."""
+        self._rows, self._slots = rows, 0
 
     def lift(self, fill: Fill, labels: Tensor, values: Tensor) -> Sums:
         """``fill`` runs the kernel. The result is sorted by the model's row, and then by the label."""
+        if not self._slots or labels.device.type != "cpu":
+            self._slots = max(self._slots, _slots_for(min(labels.numel(), self._rows)))
         parts = [self._lift(fill, labels, part) for part in values.split(jobs.MAX_CHANNELS, dim=2)]
         return *parts[0][:3], torch.cat([part[3] for part in parts], dim=1)
 
@@ -43,7 +53,8 @@ class LiftTable:
         # Which row a key gets depends on the threads' timing; sorting removes the trace of that.
         pairs, order = (keys[used] - 1).sort()
         totals = sums.index_select(0, used[order]).float() / FIXED_POINT_ONE
-        self._slots = max(FIRST_SLOTS, self._slots // 2, 1 << (2 * len(used)).bit_length())
+        least = self._slots // 2 if labels.device.type == "cpu" else self._slots
+        self._slots = max(least, _slots_for(len(used)))
         return pairs >> 32, pairs & 0xFFFFFFFF, totals[:, 0], totals[:, 1:] * bound
 
     def _filled(
