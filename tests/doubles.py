@@ -212,5 +212,8 @@ class Models:
     def region_embedder(self, name):
         return ColourAndFacingEmbedder()
 
+    def class_embedder(self, name):
+        return self.region_embedder(name)
+
     def patch_embedder(self, name):
         return FacingEmbedder()

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from doubles import ColourAndFacingEmbedder, ColourEmbedder, Models
+from doubles import ColourAndFacingEmbedder, Models
 from meshes import QUICK, yard
 from plyfile import PlyData
 
-from openvoxel.checkpoints import MemoryCheckpoints
 from openvoxel.evaluation.class_scores import Confusion
 from openvoxel.export.labelled_ply import write_labelled_ply
 from openvoxel.scene import Scene
-from openvoxel.semantics.classes import KeptTexts, with_competing_classes
+from openvoxel.semantics.classes import with_competing_classes
 from openvoxel.semantics.labels import Labels
 
 CLASSES = "grey floor,brown table,blue thing"
@@ -39,35 +38,32 @@ def test_with_colour_each_object_takes_its_class(cli, own_scene):
     ]
 
 
-def test_a_repeated_label_runs_no_model_unless_the_objects_have_changed(own_scene, monkeypatch):
+def test_a_repeated_label_renders_nothing_and_asks_only_the_embedders_that_keep_texts(own_scene, monkeypatch):
     def label():
         return Scene(own_scene, models=Models(), changes={"label.views": 4}).label(CLASSES)
 
     first = label()
-    monkeypatch.delattr(ColourAndFacingEmbedder, "embed_texts")
-    monkeypatch.setattr(ColourAndFacingEmbedder, "embed_regions", None)
-    with monkeypatch.context() as patch:
-        patch.delattr(ColourEmbedder, "embed_texts")
-        again = label()
+    monkeypatch.setattr(Models, "class_embedder", Models.region_embedder)
+    monkeypatch.setattr(Models, "region_embedder", lambda models, name: None)
+    monkeypatch.delattr(Models, "text_embedder")
+    again = label()
     assert np.array_equal(again.labels, first.labels) and np.array_equal(again.uncertainty, first.uncertainty)
-    Scene(own_scene, models=Models()).merge([3, 4])
+
+
+def test_a_merge_or_a_removal_renders_nothing_for_labels_but_a_split_does(scene, id_of, monkeypatch):
+    scene = Scene(scene.path, models=Models(), changes={"label.views": 4})
+    first, owners = scene.label(CLASSES).labels, scene.state.groups.voxel_ids
+    table, mug, apple = (id_of[name] for name in ("wooden table", "blue mug", "red apple"))
+    assert {*first[owners == table]} == {1} and {*first[owners == mug]} == {2}
+    monkeypatch.setattr(ColourAndFacingEmbedder, "embed_regions", None)
+    scene.merge([table, mug])
+    scene.remove([apple])
+    kept = scene.state.kept
+    expected, is_grouped = np.where(owners == mug, 1, first)[kept], owners[kept] > 0
+    assert np.array_equal(scene.label(CLASSES).labels[is_grouped], expected[is_grouped])
+    scene.split(id_of["cap"])
     with pytest.raises(TypeError, match="not callable"):
-        label()
-
-
-def test_kept_texts_are_those_of_their_model_and_stay_few(monkeypatch):
-    monkeypatch.setattr("openvoxel.semantics.classes.MOST_TEXTS", 1)
-    store, asked = MemoryCheckpoints(), []
-
-    class Counting(ColourEmbedder):
-        def embed_texts(self, texts):
-            asked.extend(texts)
-            return super().embed_texts(texts)
-
-    for model, texts in [("a", "red blue red"), ("a", "blue"), ("b", "blue"), ("a", "grey"), ("a", "red")]:
-        vectors = KeptTexts(Counting(), model, store).embed_texts(texts.split())
-        assert np.array_equal(vectors, ColourEmbedder().embed_texts(texts.split()))
-    assert asked == ["red", "blue", "blue", "grey", "red"]
+        scene.label(CLASSES)
 
 
 @pytest.mark.parametrize("backbone", ["groups", "renderings"])

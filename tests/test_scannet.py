@@ -33,7 +33,7 @@ class ScanNetModels(Models):
     def image_embedder(self, name, int8=False):
         return WallsFloorsAndTables()
 
-    text_embedder = region_embedder = image_embedder
+    text_embedder = gloss_embedder = region_embedder = image_embedder
 
 
 def test_the_sets_have_their_sizes():

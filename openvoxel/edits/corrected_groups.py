@@ -49,6 +49,14 @@ class CorrectedGroups(Hierarchy):
         holders = self.holders | dict.fromkeys(ids[1:], ids[0])
         return replace(self, holders=holders, merged=self.merged | set(ids[1:]))
 
+    def pieces_apart(self) -> CorrectedGroups:
+        """The groups as they would be had nothing been removed, and no found object merged into another."""
+        apart = self.merged - self.found.parent_of.keys()
+        if not (apart or self.removed):
+            return self
+        holders = {id_: holder for id_, holder in self.holders.items() if id_ not in apart}
+        return CorrectedGroups(self.found, holders, self.merged - apart)
+
     def subjects_for(self, kind: Kind) -> list[int]:
         """The ids that a correction of this kind may name."""
         return [*self.ids, *(filter(self._has_voxels, self.merged - self.removed) if kind == "split" else ())]

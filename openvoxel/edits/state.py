@@ -77,7 +77,7 @@ class SceneState(MapState):
     @cached_property
     def kept(self) -> np.ndarray:
         """[N] whether a voxel is still in the scene: neither of a removed thing nor of its fringe."""
-        return self._remover.kept(self._removed) if self._removed else np.ones(len(self.model), bool)
+        return self._remover.kept(self._removed) if self._removed else np.ones(self.stored.voxel_count, bool)
 
     @cached_property
     def remainder(self) -> Remainder:

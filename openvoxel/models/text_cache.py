@@ -1,4 +1,4 @@
-"""Keeps the embeddings of a vocabulary on disk, since they take minutes and no scene changes them."""
+"""Keeps the embeddings of nouns and classes on disk, since they take minutes and no scene changes them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from openvoxel.atomic import write_atomically
 from openvoxel.models.loading import SAFETENSORS, Loader, cache_file
 from openvoxel.models.protocols import TextEmbedder
 
@@ -31,11 +32,11 @@ class CachedTexts:
         # Without its file, or a folder to write it to, the work is only done again.
         with suppress(OSError, SafetensorError):
             known = load(path.read_bytes())
-        if new := [(key, text) for key, text in zip(keys, texts, strict=True) if key not in known]:
+        if new := [*{key: text for key, text in zip(keys, texts, strict=True) if key not in known}.items()]:
             embedder = self._make()
-            for batch in self._loader.progress.batches("Embedding the vocabulary, once", new, TEXTS_AT_ONCE):
+            for batch in self._loader.progress.batches("Embedding new words, once", new, TEXTS_AT_ONCE):
                 own_keys, own_texts = zip(*batch, strict=True)
                 known |= zip(own_keys, embedder.embed_texts(own_texts), strict=True)
             with suppress(OSError), FileLock(path.with_suffix(".lock")):
-                path.write_bytes(save(known))
+                write_atomically(path, save(known))  # another process may be reading it
         return np.array([known[key] for key in keys])

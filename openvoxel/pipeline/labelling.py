@@ -23,9 +23,14 @@ from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.relations.up import up_direction, ups_without_cameras
 from openvoxel.retrieval.user_labels import UserLabels
 from openvoxel.semantics.backbone import Backbone
-from openvoxel.semantics.classes import KeptTexts, with_competing_classes
+from openvoxel.semantics.classes import with_competing_classes
 from openvoxel.semantics.cloud import Cloud
-from openvoxel.semantics.group_classes import GroupClasses, GroupFeatures
+from openvoxel.semantics.group_classes import (
+    GroupClasses,
+    merged_surroundings,
+    nearest_grouped,
+    surroundings_of,
+)
 from openvoxel.semantics.labels import Labels
 from openvoxel.semantics.networks import backbones, checkpoints
 from openvoxel.semantics.rejection import class_and_common_nouns, region_scores
@@ -105,7 +110,7 @@ class Labeller:
         if classes is None or arrays is None:
             return None
         if {np.shape(arrays.get(name, ())) for name in ("labels", "uncertainty")} != {
-            (len(self.state.model),)
+            (self.state.stored.voxel_count,)
         }:
             raise SceneError(
                 f"the labels in {self.folder.path} do not fit its voxels.",
@@ -204,30 +209,40 @@ class Labeller:
         state, own, cache = self.state, self.settings.label, self.store.as_cache(writes=write)
         embeddings, names = state.embeddings(self.models)
         embedder = self.models.region_embedder(names.image_embedder)
+        # So that a merge or a removal runs no model.
+        pieces, is_grouped = state.groups.pieces_apart(), state.groups.voxel_ids > 0
         inputs = fingerprint(
             REVISION,
-            digest(state.groups.voxel_ids),
+            digest(pieces.voxel_ids),
             self.given_up,
             names.image_embedder,
             own.max_points,
             own.views,
         )
         features = cache.kept(
-            "objects", inputs, lambda: vars(GroupFeatures.of(self.cloud, state.groups, embedder, own.views))
+            "objects",
+            inputs,
+            lambda: {"surroundings": surroundings_of(self.cloud, pieces, embedder, own.views)},
+        )
+        strays = cache.kept(
+            "ungrouped",
+            digest(np.packbits(is_grouped)),
+            lambda: {"nearest": nearest_grouped(state.stored.world_voxels[0], is_grouped)},
         )
         return GroupClasses(
             self._centers,
             state.groups,
-            GroupFeatures(**features),
+            merged_surroundings(features["surroundings"], pieces, state.groups),
+            strays["nearest"],
             UserLabels(state.scene_map.objects),
             embeddings,
-            KeptTexts(embedder, names.image_embedder, cache),
-            KeptTexts(self.models.text_embedder(names.text_embedder), names.text_embedder, cache),
+            self.models.class_embedder(names.image_embedder),
+            self.models.gloss_embedder(names.text_embedder),
         ).label(classes)
 
     def utto(self, store: Checkpoints) -> Utto:
         self._check_weights()
-        backbone, text_embedder = self._backbone_and_texts(store)
+        backbone, text_embedder = self._backbone_and_texts()
         patch_embedder = cache(lambda: self.models.patch_embedder(self.settings.label.depth_model))
         return Utto(
             self.cloud,
@@ -250,12 +265,13 @@ class Labeller:
         with self.store.features(self._inputs()) as store:
             return self.utto(store).label(classes, self.settings.label)
 
-    def _backbone_and_texts(self, store: Checkpoints) -> tuple[Backbone, TextEmbedder]:
+    def _backbone_and_texts(self) -> tuple[Backbone, TextEmbedder]:
         own = self.settings.label
         if self.checkpoint is None:
-            embedder = self.models.region_embedder(self.settings.models.image_embedder)
-            texts = KeptTexts(embedder, self.settings.models.image_embedder, store)
-            return RenderingBackbone(embedder, own.views), texts
+            model = self.settings.models.image_embedder
+            return RenderingBackbone(
+                self.models.region_embedder(model), own.views
+            ), self.models.class_embedder(model)
         if self.backbone == "mosaic3d":
             network = checkpoints.read_mosaic3d(self.checkpoint, self.rasterizer.device)
             backbone = backbones.Mosaic3D(network, self.scale, own.colour and self.folder.manifest.has_colour)

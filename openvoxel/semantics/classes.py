@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from openvoxel.checkpoints import Checkpoints, digest
 from openvoxel.errors import QueryError
 from openvoxel.models.protocols import TextEmbedder
 from openvoxel.settings import built_in_prompt
@@ -19,29 +16,6 @@ MAX_CLASSES = 1000
 CATCH_ALL = "other"
 # Sentence embeddings of two words for one thing are about this alike.
 SYNONYM = 0.7
-MOST_TEXTS = 2048  # whose embeddings a scene keeps, besides those of the last call
-
-
-@dataclass(frozen=True)
-class KeptTexts:
-    """A text embedder whose model is asked, and so loaded, only for the texts that the store lacks."""
-
-    embedder: TextEmbedder
-    model: str  # its name
-    store: Checkpoints
-
-    def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        name = f"texts-{digest(np.empty(0), self.model)}"
-        saved = self.store.load(name)
-        known = (
-            dict(zip(json.loads(saved["texts"].tobytes()), saved["vectors"], strict=True)) if saved else {}
-        )
-        if new := [text for text in dict.fromkeys(texts) if text not in known]:
-            known |= zip(new, self.embedder.embed_texts(new), strict=True)
-            last = [*known][-MOST_TEXTS - len(texts) :]
-            listed = np.frombuffer(json.dumps(last).encode(), np.uint8)
-            self.store.save(name, {"texts": listed, "vectors": np.array([known[text] for text in last])})
-        return np.array([known[text] for text in texts])
 
 
 def checked_classes(classes: str | Sequence[str]) -> list[str]:

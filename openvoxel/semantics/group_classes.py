@@ -26,26 +26,39 @@ CENTRING = 0.5  # the share of the objects' mean embedding that is subtracted
 CAPTION_WEIGHT = 0.07
 
 
-@dataclass(frozen=True, eq=False)
-class GroupFeatures:
-    """The costly part of labelling by objects, which does not depend on the classes."""
+def surroundings_of(cloud: Cloud, groups: Hierarchy, embedder: RegionEmbedder, views: int) -> np.ndarray:
+    """[O, D] each whole object's embedding in renderings of its surroundings, whatever the classes.
 
-    # A crop of a plain surface could be a floor, a table top or a wall. Its surroundings say which.
-    surroundings: np.ndarray  # [O, D] each object's embedding in renderings of its surroundings
-    rows: np.ndarray  # [N] the row of each voxel's object, or else of the nearest one
+    A crop of a plain surface could be a floor, a table top or a wall. Its surroundings say which.
+    """
+    numbers, cameras = _numbers(groups), viewpoints(cloud, Augmentation(), views)
+    seen, vectors = embedded_regions(cloud, cameras, numbers, embedder, colour=True)
+    table = np.zeros((len(groups.wholes) + 1, vectors.shape[1]), np.float32)
+    table[seen] = centred(vectors, np.bincount(numbers)[seen], CENTRING)
+    return table[1:]
 
-    @classmethod
-    def of(cls, cloud: Cloud, groups: Hierarchy, embedder: RegionEmbedder, views: int) -> GroupFeatures:
-        # Counted from 1, without the gaps that corrections leave.
-        numbers = np.searchsorted([0, *groups.wholes], groups.voxel_ids)
-        cameras = viewpoints(cloud, Augmentation(), views)
-        seen, vectors = embedded_regions(cloud, cameras, numbers, embedder, colour=True)
-        table = np.zeros((len(groups.wholes) + 1, vectors.shape[1]), np.float32)
-        table[seen] = centred(vectors, np.bincount(numbers)[seen], CENTRING)
-        grouped, centers = numbers > 0, cloud.rasterizer.model.world_centers()
-        tree = KDTree(centers[grouped], balanced_tree=False)
-        numbers[~grouped] = numbers[grouped][nearest(tree, centers[~grouped], 1)[1][:, 0]]
-        return cls(table[1:], (numbers - 1).astype(np.min_scalar_type(len(table))))
+
+def merged_surroundings(surroundings: np.ndarray, pieces: Hierarchy, groups: Hierarchy) -> np.ndarray:
+    """[O, D] for each object of ``groups``, the mean of its pieces' ``surroundings``, by their voxels."""
+    if pieces.wholes == groups.wholes:
+        return surroundings
+    shape = len(groups.wholes) + 1, len(pieces.wholes) + 1
+    pairs = np.ravel_multi_index((_numbers(groups), _numbers(pieces)), shape)
+    shared = np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape)[1:, 1:]
+    return (shared / shared.sum(axis=1, keepdims=True)).astype(np.float32) @ surroundings
+
+
+def nearest_grouped(centers: np.ndarray, is_grouped: np.ndarray) -> np.ndarray:
+    """For each voxel without an object, the row of the nearest voxel that has one."""
+    tree = KDTree(centers[is_grouped], balanced_tree=False)
+    return np.flatnonzero(is_grouped)[nearest(tree, centers[~is_grouped], 1)[1][:, 0]].astype(np.int32)
+
+
+def _numbers(groups: Hierarchy) -> np.ndarray:
+    """[N] each voxel's object, counted from 1 without the gaps that corrections leave. 0 = none."""
+    numbers = np.zeros(max(groups.wholes) + 1, np.intp)
+    numbers[groups.wholes] = np.arange(len(groups.wholes)) + 1
+    return numbers[groups.voxel_ids]
 
 
 @dataclass(frozen=True)
@@ -54,7 +67,8 @@ class GroupClasses:
 
     centers: np.ndarray  # [N, 3] of the voxels
     groups: Hierarchy
-    features: GroupFeatures
+    surroundings: np.ndarray  # [O, D]
+    nearest: np.ndarray  # as nearest_grouped gives it
     user_labels: UserLabels
     embeddings: Embeddings
     image_embedder: TextEmbedder
@@ -62,8 +76,9 @@ class GroupClasses:
 
     def label(self, classes: Sequence[str]) -> Labels:
         """Labels every voxel. One without an object takes the nearest object's class, with uncertainty 1."""
-        count, rows = len(self.groups.wholes), self.features.rows
-        image = self.embeddings.image[:count] + self.features.surroundings
+        count, rows = len(self.groups.wholes), _numbers(self.groups) - 1
+        rows[rows < 0] = rows[self.nearest]
+        image = self.embeddings.image[:count] + self.surroundings
         captions = self.embeddings.text[:count] @ self.text_embedder.embed_texts(classes).T
         scores = image @ prototypes(
             classes, self.image_embedder, ensemble=True

@@ -37,7 +37,8 @@ def embedded_regions(
     voxel_size = float(np.median(rasterizer.model.world_sizes()))
     sums: dict[int, np.ndarray] = {}
     for camera in cameras:
-        hits = rasterizer.trace(camera)
+        rendered = rasterizer.render(camera) if colour else None
+        hits = rendered.hits if rendered else rasterizer.trace(camera)
         regions = np.where(hits.solid.cpu().numpy(), region_of_voxel[hits.voxel.cpu().numpy()], count)
         pixels = np.bincount(regions.ravel(), minlength=count + 1)[:-1]
         if not len(clear := np.flatnonzero(pixels > LEAST_PIXELS)):
@@ -47,8 +48,8 @@ def embedded_regions(
         vectors = embedder.embed_regions(
             shaded(hits.depth.cpu().numpy(), camera, cloud.up, voxel_size), numbers[regions]
         )
-        if colour:
-            on_white = (rasterizer.render(camera).color + hits.transmittance[..., None]).clamp(max=1)
+        if rendered:
+            on_white = (rendered.color + hits.transmittance[..., None]).clamp(max=1)
             picture = (255 * on_white).byte().cpu().numpy()
             vectors = vectors + COLOUR_WEIGHT * embedder.embed_regions(picture, numbers[regions])
         for row, vector in zip(clear.tolist(), vectors, strict=True):

@@ -60,6 +60,10 @@ class StoredMap:
         self._check_groups(vars(self).get("groups"), voxels)
         return voxels
 
+    @property
+    def voxel_count(self) -> int:
+        return self._voxels[0]["paths"].size
+
     @cached_property
     def world_voxels(self) -> tuple[np.ndarray, np.ndarray]:
         """The voxels' [N, 3] centres and [N] sizes in the world."""
