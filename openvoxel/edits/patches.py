@@ -14,7 +14,7 @@ from openvoxel.reconstruct.fusion import HARDNESS
 from openvoxel.scenemap.remainder import Remainder, welded
 from openvoxel.voxels.harmonics import sh0_from_color
 from openvoxel.voxels.model import VoxelModel
-from openvoxel.voxels.octree import MAX_LEVEL, grid_points, lattice_keys, paths_from_cells
+from openvoxel.voxels.octree import MAX_LEVEL, grid_points, lattice_keys, overlapping, paths_from_cells
 
 # Samples that lie this many voxels apart in each direction miss no cell of the lattice.
 SAMPLE_STEP = 0.57
@@ -35,15 +35,15 @@ def patched(model: VoxelModel, kept: np.ndarray, patches: Sequence[Patch]) -> Re
     for patch in patches:
         stays[patch.replaced] = False
     parts, rows = [(model, torch.from_numpy(stays))], [np.flatnonzero(stays)]
-    taken = [_spans(model)[rows[0]]]
-    taken[0] = taken[0][taken[0][:, 0].argsort()]
+    taken = [(model.paths[parts[0][1]].cpu(), model.levels[parts[0][1]].cpu())]
     for patch in patches:
-        spans = _spans(patch.model)
+        paths, levels = patch.model.paths, patch.model.levels
         # A patch goes with the surface that it closes, and leaves the cells that are taken alone.
-        free = kept[patch.donors] & ~np.any([_overlaps(spans, other) for other in taken], axis=0)
-        parts.append((patch.model.to(model.paths.device), torch.from_numpy(free)))
-        rows.append(patch.donors[free])
-        taken.append(spans[free])
+        is_taken = torch.stack([overlapping(paths, levels, *other) for other in taken]).any(dim=0)
+        free = torch.from_numpy(kept[patch.donors]) & ~is_taken
+        parts.append((patch.model.to(model.paths.device), free))
+        rows.append(patch.donors[free.numpy()])
+        taken.append((paths[free], levels[free]))
     return Remainder(_joined(parts), np.concatenate(rows), sum(map(len, rows[1:])))
 
 
@@ -82,20 +82,6 @@ def shell_voxels(
         shell, sh0=sh0_from_color(torch.from_numpy(camera.values_at(colours, shell.world_centers())))
     )
     return shell.select((density[rows] > 0).any(dim=1))
-
-
-def _spans(model: VoxelModel) -> np.ndarray:
-    """[N, 2] the first of the finest paths that each voxel covers, and the one after its last."""
-    return (
-        torch.stack([model.paths, model.paths + (1 << 3 * (MAX_LEVEL - model.levels.long()))], 1)
-        .cpu()
-        .numpy()
-    )
-
-
-def _overlaps(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each span, whether it meets one of the ``others``, which are in order and disjoint."""
-    return np.searchsorted(others[:, 0], spans[:, 1]) > np.searchsorted(others[:, 1], spans[:, 0], "right")
 
 
 def _joined(parts: Sequence[tuple[VoxelModel, Tensor]]) -> VoxelModel:

@@ -19,7 +19,7 @@ from openvoxel.messages import Message
 from openvoxel.semantics.labels import Labels
 from openvoxel.splats import Gaussians
 
-SPLAT_HARMONICS = 15  # readers of the original format insist on degree 3
+SPLAT_HARMONICS = 15  # readers of PLY insist on degree 3
 SPLAT_WIDTH = 0.5  # a standard deviation, in voxels. Neighbours then leave no gap
 FAINTEST = 1 / 255  # that a splat renderer draws
 
@@ -58,8 +58,8 @@ def labelled_files(
     }
 
 
-def round_gaussians(selection: Selection, placement: Placement) -> Gaussians:
-    """A round Gaussian for each voxel, with the voxel's harmonics."""
+def round_gaussians(selection: Selection, placement: Placement, suffix: str) -> Gaussians:
+    """A round Gaussian for each voxel, with the voxel's harmonics, for a file with this suffix."""
     opacities = selection.model.opacities()
     visible = opacities >= min(FAINTEST, float(opacities.max()))
     model = selection.model.select(visible)
@@ -72,13 +72,14 @@ def round_gaussians(selection: Selection, placement: Placement) -> Gaussians:
             ),
         )
     in_use = model.shs[:, : (model.space.sh_degree + 1) ** 2 - 1]
+    lacking = SPLAT_HARMONICS - in_use.shape[1] if suffix.lower() == ".ply" else 0
     gaussians = Gaussians(
         centers,
         np.log(SPLAT_WIDTH * sizes)[:, None].repeat(3, axis=1),
         np.tile(np.array([1, 0, 0, 0], np.float32), (len(model), 1)),
         opacities[visible].logit(FAINTEST).numpy(),
         model.sh0.numpy(),
-        torch.nn.functional.pad(in_use, (0, 0, 0, SPLAT_HARMONICS - in_use.shape[1])).numpy(),
+        torch.nn.functional.pad(in_use, (0, 0, 0, lacking)).numpy(),
     )
     # The origin was taken off above, while the centres were still doubles.
     return gaussians.transformed(replace(placement, origin=np.zeros(3)).matrix)

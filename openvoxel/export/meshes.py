@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import trimesh
 
 from openvoxel.capture.images import encode_image
 from openvoxel.errors import SceneError
@@ -117,6 +116,8 @@ def clean_surface(selection: Selection, progress: Progress) -> Mesh:
 
 
 def _glb(pieces: list[_Piece], jpeg: bytes, origin: np.ndarray, world_from_file: list[list[float]]) -> bytes:
+    import trimesh  # here, so that other exports do not wait for it
+
     # Without a metallic factor, glTF draws a surface as rough metal.
     matt = trimesh.visual.material.PBRMaterial(name="photos", metallicFactor=0.0, doubleSided=True)
     scene = trimesh.Scene(metadata={"world_from_file": world_from_file})

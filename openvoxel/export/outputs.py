@@ -197,7 +197,7 @@ class _Export:
         if kind == "labels":
             return clouds.labelled_files(path, selection, placement, self.scene.latest_labels())
         if kind == "splat":
-            return {path: splat_bytes(clouds.round_gaussians(selection, placement), path.suffix)}
+            return {path: splat_bytes(clouds.round_gaussians(selection, placement, path.suffix), path.suffix)}
         return {path: clouds.points_ply(selection, placement)}
 
     def _placement(

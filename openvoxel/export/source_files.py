@@ -12,7 +12,6 @@ import numpy as np
 
 from openvoxel.capture.surfaces import Surface
 from openvoxel.errors import SceneError
-from openvoxel.export import source_meshes
 from openvoxel.export.placement import Placement
 from openvoxel.export.selection import Selection
 from openvoxel.export.source_labels import label_source
@@ -43,6 +42,8 @@ def source_kind(state: SceneState) -> str | None:
 def beside(path: Path, state: SceneState) -> list[Path]:
     """The files that an export from the source may write besides ``path``."""
     if path.suffix.lower() == ".obj" and isinstance(state.source, Surface):
+        from openvoxel.export import source_meshes  # here, so that other exports do not wait for trimesh
+
         return [_labels_path(path), *source_meshes.material_files(path, state.source)]
     return [_labels_path(path)]
 
@@ -97,6 +98,8 @@ class SourceCut:
             if len(source.faces):
                 written, first_corner = np.unique(source.faces[rows], return_index=True)
                 labelled_by = rows[first_corner // 3]
+            from openvoxel.export import source_meshes
+
             cut = source_meshes.Cut(
                 source, state.source_path, written, rows if len(source.faces) else rows[:0]
             )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, takewhile
 
 import cv2
@@ -24,6 +25,8 @@ from openvoxel.raster.rasterizer import Rasterizer
 from openvoxel.reconstruct.meshing import Mesh
 
 logger = logging.getLogger(__name__)
+
+PHOTO_BYTES = 1 << 28  # of decoded photos that are kept
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,9 @@ class Texturer:
             if not frame.held_out and frame.photo_is_at_hand
         ]
         self._depths: dict[tuple[Frame, int], np.ndarray] = {}
+        # Each is needed twice for a mesh, and again for the next thing's.
+        largest = max((3 * frame.camera.width * frame.camera.height for frame in self.frames), default=1)
+        self._photo = lru_cache(PHOTO_BYTES // largest)(Frame.photo)
 
     def texture(self, mesh: Mesh, colours: np.ndarray, was_there: np.ndarray, progress: Progress) -> Texture:
         """The mesh's texture.
@@ -100,9 +106,10 @@ class Texturer:
                 quality > 0
             )
             rows = np.flatnonzero(score[faces[:, 0]] > 0)
-            scores = score[faces[rows]].min(axis=1)
+            corners = np.ascontiguousarray(faces[rows].T)  # numpy is slow along a short last axis
+            scores = score[corners].min(axis=0)
             # A face across the join of a panorama would span the whole picture.
-            is_compact = np.ptp(pixels[faces[rows], 0], axis=1) < frame.camera.width / 2
+            is_compact = np.ptp(pixels[corners, 0], axis=0) < frame.camera.width / 2
             wins = (scores > best[rows]) & is_compact
             rows = rows[wins]
             views[rows], best[rows] = view, scores[wins]
@@ -112,7 +119,7 @@ class Texturer:
         offsets = self._levelled(faces, seen, colours)[faces] - seen * from_photo[:, None, None]
 
         def photo(view: int) -> np.ndarray | None:
-            return _exposed(frames[view].photo(), gains[view]) if view < len(frames) else None
+            return _exposed(self._photo(frames[view]), gains[view]) if view < len(frames) else None
 
         return baked(faces, views, places, offsets, photo, progress)
 
@@ -145,7 +152,7 @@ class Texturer:
         inside = camera.contains(pixels)
         rows, pixels, along = rows[inside], pixels[inside], along[inside]
         rays = camera.position - mesh.vertices[rows]
-        cosine = (rays * mesh.normals[rows]).sum(axis=1) / np.linalg.norm(rays, axis=1)
+        cosine = np.einsum("vi,vi->v", rays, mesh.normals[rows]) / np.sqrt(np.einsum("vi,vi->v", rays, rays))
 
         shares = pixels / (camera.width, camera.height)
         x, y = (shares * (small.width, small.height)).astype(int).T
@@ -166,7 +173,7 @@ class Texturer:
         quality = cosine**2 * camera.fx / along * mesh.edge_length
         quality *= is_level(cv2.erode, -1, options.clearance) & (cosine > options.least_cosine)
         quality *= np.where(on_outline[rows], options.outline_worth, 1)
-        quality *= (np.minimum(shares, 1 - shares).min(axis=1) / options.border).clip(max=1)
+        quality *= (np.minimum(*np.minimum(shares, 1 - shares).T) / options.border).clip(max=1)
         if (mask := frame.mask()) is not None:
             # A whole face must clear what is hidden.
             room = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
@@ -190,7 +197,7 @@ class Texturer:
 
         It is worth more where it is sharp, and little where it shows something that the model lacks.
         """
-        options, photo = self._options, frame.photo()
+        options, photo = self._options, self._photo(frame)
         x, y = pixels[visible].astype(int).T
         smooth = cv2.blur(photo, (3, 3))[y, x]
         ratios = (colours[visible] + 1.0) / (smooth + 1.0)
@@ -198,7 +205,7 @@ class Texturer:
         shown, worth = np.zeros(colours.shape, np.float32), np.zeros(len(colours))
         shown[visible] = _exposed(smooth, gain)
         edges = np.abs(cv2.Laplacian(cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY), cv2.CV_32F))
-        misfit = np.square((shown[visible] - colours[visible]) / options.colour_spread).mean(axis=1)
+        misfit = sum(np.square((shown[visible] - colours[visible]) / options.colour_spread).T) / 3
         worth[visible] = (
             np.sqrt(1 + gain.mean() * cv2.blur(edges, (15, 15))[y, x].clip(min=0)) / (1 + misfit) ** 2
         )
@@ -233,4 +240,6 @@ def _sides(normals: np.ndarray) -> np.ndarray:
 
 
 def _exposed(colours: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    return (colours * gain.astype(np.float32) + 0.5).clip(0, 255).astype(np.uint8)
+    """[..., 3] uint8 colours times a [3] gain."""
+    table = (np.arange(256, dtype=np.float32)[:, None] * gain.astype(np.float32) + 0.5).clip(0, 255)
+    return cv2.LUT(colours.reshape(1, -1, 3), table.astype(np.uint8)[None]).reshape(colours.shape)
