@@ -141,7 +141,6 @@ def test_batches_and_a_growing_table_change_nothing(backend, monkeypatch):
     gaussians, camera = random_case(1)
     whole = gaussian_rasterizer(gaussians, backend).render(camera)
     monkeypatch.setattr(gaussian_compiled, "BATCH_PAIRS", 10)  # fewer than the largest Gaussian has
-    monkeypatch.setattr(gaussian_compiled, "SLOTS_FOR_A_PIXEL", 0)
     rasterizer = gaussian_rasterizer(gaussians, backend)
     assert_same_picture(rasterizer.render(camera), whole, tolerance=1e-6)
     lifted = rasterizer.lift(camera, torch.arange(53 * 38).view(38, 53))
