@@ -28,7 +28,9 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu-check: setup
-	@$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no CUDA device.')"
-	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/gpu_speed.py
+# Installs nothing: the package is built into a folder of its own, with what $(PYTHON) has.
+gpu-check:
+	rm -rf build/gpu-check/lib && mkdir -p build/gpu-check/lib
+	$(PYTHON) setup.py --quiet build --build-base build/gpu-check --build-lib build/gpu-check/lib \
+		egg_info --egg-base build/gpu-check/lib
+	PYTHONPATH="$(CURDIR)/build/gpu-check/lib$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_check.py $(ARGS)

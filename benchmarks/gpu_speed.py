@@ -1,71 +1,153 @@
-"""Times the CUDA kernels beside the CPU's on generated voxels, compares their results, and times grouping.
-
-python benchmarks/gpu_speed.py
-
-The exit status is 1 if the results differ or a time misses its target.
-"""
+"""For gpu_check.py: runs every kernel on generated models, compares it with the CPU's, and times both."""
 
 from __future__ import annotations
 
-import argparse
 import tempfile
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import splat_speed
 import torch
 from generated_voxels import large_model
-from timing import Figure, exit_if_missed, machine, median_milliseconds, seconds
+from timing import Figure, median_milliseconds, relative_error
 from torch import Tensor
 
-from openvoxel.capture.frames import Frame
-from openvoxel.capture.sources import PhotoFile
 from openvoxel.geometry.camera import Camera
-from openvoxel.grouping.consensus import cluster
-from openvoxel.grouping.options import ConsensusOptions
-from openvoxel.grouping.projection import Keyframe
-from openvoxel.models.loading import choose_device
-from openvoxel.models.protocols import Proposal
-from openvoxel.raster.cuda import compile_kernels
-from openvoxel.raster.jobs import PLANES
-from openvoxel.raster.rasterizer import Rasterizer, backend_for
+from openvoxel.geometry.depth_map import DepthMap
+from openvoxel.raster import cuda, jobs
+from openvoxel.raster.compiled import CompiledBackend
+from openvoxel.raster.cpu import CpuLaunch
+from openvoxel.raster.descent import Descent
+from openvoxel.raster.gaussian_compiled import CompiledGaussians
+from openvoxel.raster.gaussians import GaussianRasterizer
+from openvoxel.raster.integration import BLOCK, Blocks, Weighting, integrate
+from openvoxel.raster.rasterizer import Rasterizer, launch_for
 from openvoxel.raster.reference import ReferenceBackend
-from openvoxel.segmentation.masks import Masks
+from openvoxel.reconstruct.fitting.stage import RATES
+from openvoxel.splats import Gaussians
 from openvoxel.synthetic.tabletop import Tabletop
 from openvoxel.voxels.model import VoxelModel
+from openvoxel.voxels.octree import lattice_keys
 
-SIZE = (1920, 1080)
-MASK_WIDTH = 512
 MAX_RELATIVE_ERROR = 0.01
-WINDOW = 16  # pixels; the reference tries every voxel on every ray
+WINDOW = 8  # pixels; the reference tries every voxel on every ray
+WITH_ATOMICS = ("lift 3 values", "lift 64 labels", "forward and backward", "Gaussians: lift")
+
+Pass = Callable[[int], Tensor]  # from a view's number to what can be compared between devices
 
 
-def passes(model: VoxelModel) -> dict[str, Callable[[Camera], Tensor]]:
-    """The rasterizer's passes by name. Each returns a tensor that can be compared between devices."""
-    backend = backend_for(model)
-    rasterizer, random = Rasterizer(model), torch.Generator().manual_seed(0)
-    values = torch.rand(*SIZE[::-1], 3, generator=random).to(rasterizer.device)
-    upstream = torch.rand(PLANES, *SIZE[::-1], generator=random).to(rasterizer.device)
-    tiles = (torch.arange(SIZE[1])[:, None] * 8 // SIZE[1] * 8 + torch.arange(SIZE[0]) * 8 // SIZE[0]).int()
+@dataclass(frozen=True)
+class Workload:
+    picture: tuple[int, int]
+    capture_width: int  # of the photos that the voxels are fused from, before they are split
+    voxels: int
+    gaussians: int
+    blocks: int  # of a distance field, along its side
+    views: int
+    rounds: int  # of timing
+    frames_a_second: float | None = None  # the target
 
-    def lift(camera: Camera, values: Tensor | None = None, labels: Tensor | None = None) -> Tensor:
-        lifted = rasterizer.lift(camera, values=values, labels=labels)
-        sums = lifted.weight if values is None else lifted.sums[:, 0]
-        return model.sh0.new_zeros(len(model)).index_add_(0, lifted.voxel, sums)
 
-    def backward(camera: Camera) -> Tensor:
-        camera = model.space.world_from_scene.inverse().camera(camera)
-        return backend.gradients(camera, backend.shade(camera), upstream).sh0
+FULL = Workload((1920, 1080), 640, 10_000_000, 1_000_000, 64, views=4, rounds=10, frames_a_second=400)
+SMALL = Workload((101, 57), 64, 30_000, 2_000, 8, views=1, rounds=1)
+
+
+class Recorder:
+    """Launches kernels, and notes their names."""
+
+    def __init__(self, launch: jobs.Launch) -> None:
+        self._launch, self.launched = launch, set[str]()
+
+    def __call__(self, kernel: str, job: jobs.Job) -> None:
+        self.launched.add(kernel)
+        self._launch(kernel, job)
+
+
+def _tiles(width: int, height: int, device: torch.device) -> Tensor:
+    return (
+        (torch.arange(height)[:, None] * 8 // height * 8 + torch.arange(width) * 8 // width).int().to(device)
+    )
+
+
+def _totals(count: int, rows: Tensor, values: Tensor) -> Tensor:
+    return values.new_zeros(count).index_add_(0, rows, values)
+
+
+def voxel_passes(model: VoxelModel, cameras: Sequence[Camera], launch: jobs.Launch) -> dict[str, Pass]:
+    rasterizer = Rasterizer(model, CompiledBackend(model, launch, finished=True))
+    backend, device, random = (
+        CompiledBackend(model, launch),
+        rasterizer.device,
+        torch.Generator().manual_seed(0),
+    )
+    width, height = cameras[0].width, cameras[0].height
+    values = torch.rand(height, width, 3, generator=random).to(device)
+    upstream = torch.rand(jobs.PLANES, height, width, generator=random).to(device)
+    in_scene = [*map(model.space.world_from_scene.inverse().camera, cameras)]
+    fitted = replace(model, density=model.density.clone(), sh0=model.sh0.clone(), shs=model.shs.clone())
+    descent = Descent(fitted, RATES, launch)
+
+    def surface(view: int) -> Tensor:
+        picture = rasterizer.render(cameras[view], surface=True)
+        assert picture.normal is not None and picture.median_depth is not None
+        return torch.dstack([picture.normal, picture.median_depth])
+
+    def lift(view: int, values: Tensor | None = None, labels: Tensor | None = None) -> Tensor:
+        lifted = rasterizer.lift(cameras[view], values=values, labels=labels)
+        sums = lifted.weight * lifted.label if values is None else lifted.sums.sum(dim=1)
+        return _totals(len(model), lifted.voxel, sums)
+
+    def backward(view: int) -> Tensor:
+        return backend.gradients(in_scene[view], backend.shade(in_scene[view]), upstream).sh0
+
+    def step(view: int) -> Tensor:
+        descent.step(in_scene[view], descent.shade(in_scene[view]), upstream)
+        return fitted.sh0
 
     return {
-        "render": lambda camera: rasterizer.render(camera).color,
-        "depth and ids": lambda camera: rasterizer.trace(camera).mean_depth,
+        "render": lambda view: rasterizer.render(cameras[view]).color,
+        "depth and ids": lambda view: rasterizer.trace(cameras[view]).mean_depth,
+        "normals and median": surface,
         "lift 3 values": partial(lift, values=values),
-        "lift 64 labels": partial(lift, labels=tiles.to(rasterizer.device)),
+        "lift 64 labels": partial(lift, labels=_tiles(width, height, device)),
         "forward and backward": backward,
+        "a step of a fit": step,
     }
+
+
+def gaussian_passes(
+    splat: Gaussians, size: tuple[int, int], device: torch.device, launch: jobs.Launch
+) -> dict[str, Pass]:
+    rasterizer = GaussianRasterizer(splat, device, backend=CompiledGaussians(splat, 0.1, device, launch))
+    cameras, labels = (
+        [camera.resized(*size) for camera in splat_speed.circling(2.8, 0.6)],
+        _tiles(*size, device),
+    )
+
+    def lift(view: int) -> Tensor:
+        lifted = rasterizer.lift(cameras[view], labels)
+        return _totals(len(splat), lifted.gaussian, lifted.weight * lifted.label)
+
+    return {"Gaussians: render": lambda view: rasterizer.render(cameras[view]).color, "Gaussians: lift": lift}
+
+
+def fusion_pass(blocks: int, size: tuple[int, int], device: torch.device, launch: jobs.Launch) -> Pass:
+    """Adds a wall to a cube of blocks."""
+    keys = lattice_keys(BLOCK * torch.cartesian_prod(*[torch.arange(blocks)] * 3)).to(device)
+    middle, rows = np.full(3, BLOCK * blocks / 2), torch.arange(len(keys), device=device)
+    camera = Camera.looking_at(middle * (0.9, 1.2, -2.1), middle, np.array([0, -1, 0]), size, 0.8 * size[0])
+    depth = DepthMap(camera, np.full(size[::-1], 3 * middle[0], np.float32))
+
+    def fuse(view: int) -> Tensor:
+        sums, weights = torch.zeros(2, len(keys), BLOCK**3, device=device)
+        field = Blocks(keys, torch.zeros_like(keys, dtype=torch.int32), sums, weights)
+        integrate(field, rows, depth, Weighting(0.02, 3, 1, 0.2, 0.01, time=0), launch)
+        return sums
+
+    return fuse
 
 
 def error_against_the_reference(model: VoxelModel, camera: Camera) -> float:
@@ -75,68 +157,50 @@ def error_against_the_reference(model: VoxelModel, camera: Camera) -> float:
     reach = WINDOW / 2 + 2 * camera.fx * model.world_sizes() / depths
     near = model.to("cpu").select(torch.from_numpy(np.abs(pixels - WINDOW / 2).max(axis=1) < reach))
     wanted = Rasterizer(near, ReferenceBackend(near)).render(window).color
-    return float((Rasterizer(model).render(window).color.cpu() - wanted).norm() / wanted.norm())
+    return relative_error(Rasterizer(model).render(window).color, wanted)
 
 
-def grouping(model: VoxelModel, count: int) -> Figure:
-    """Times the clustering of true masks into a merge tree. Extracting objects would need the models."""
-    tabletop, rasterizer = Tabletop.generate(views=count, width=MASK_WIDTH), Rasterizer(model)
-    views = [Frame(name, camera, PhotoFile(Path(name))) for name, camera in tabletop.cameras.items()][:count]
-    shots = (tabletop.shoot(view.camera).ids for view in views)
-    masks = [
-        Masks.of([Proposal(ids == id_, 1, 1) for id_ in np.unique(ids[ids > 0])], ids.shape) for ids in shots
-    ]
-    trees = []
-
-    def work() -> None:
-        keyframes = [
-            Keyframe(view, rasterizer.trace(view.camera).voxels(), own)
-            for view, own in zip(views, masks, strict=True)
-        ]
-        trees.append(cluster(model, keyframes, ConsensusOptions()).tree)
-
-    taken = seconds(work)
-    pieces = np.count_nonzero(trees[0].parents < 0)
-    return Figure(
-        f"{count} views to {pieces} pieces, of {len(tabletop.things)} things", taken, "s", at_most=5
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--voxels", type=int, default=10_000_000)
-    parser.add_argument("--views", type=int, default=150)
-    arguments = parser.parse_args()
-    device, tabletop = choose_device(arguments.device), Tabletop.generate()
+def figures(device: torch.device, work: Workload) -> Iterator[Figure]:
+    tabletop, splat = Tabletop.generate(width=work.capture_width), splat_speed.room(work.gaussians)
     with tempfile.TemporaryDirectory() as folder:
         tabletop.write(Path(folder))
-        model = large_model(Path(folder), arguments.voxels, device, supersampling=1)
-    cameras = [camera.resized(*SIZE) for camera in list(tabletop.cameras.values())[:4]]
-    print(f"{machine()}\n{len(model):,} voxels, {SIZE[0]}x{SIZE[1]}")
+        model = large_model(Path(folder), work.voxels, device, supersampling=1)
+    cameras, views = (
+        [camera.resized(*work.picture) for camera in tabletop.cameras.values()],
+        range(work.views),
+    )
+    print(f"{len(model):,} voxels and {len(splat):,} Gaussians at {work.picture[0]}x{work.picture[1]}")
 
-    ours, on_cpu = passes(model), passes(model.to("cpu"))
-    times, cpu_times = median_milliseconds(ours, cameras, 10), median_milliseconds(on_cpu, cameras, 1)
-    print(f"{'':22}{device!s:>10}{'a second':>10}{'cpu':>12}{'ratio':>8}{'relative error':>16}")
-    errors = []
+    def passes(device: torch.device, launch: jobs.Launch) -> dict[str, Pass]:
+        fusion = {"fusing a depth map": fusion_pass(work.blocks, work.picture, device, launch)}
+        voxels = voxel_passes(model.to(device), cameras, launch)
+        return voxels | gaussian_passes(splat, work.picture, device, launch) | fusion
+
+    recorder, before = Recorder(launch_for(device)), {"a step of a fit": model.sh0.cpu()}
+    ours, on_cpu = passes(device, recorder), passes(torch.device("cpu"), CpuLaunch())
+    for name in ours:
+        got, wanted = (own[name](0).cpu() - before.get(name, 0) for own in (ours, on_cpu))
+        yield Figure(f"{name}: error", relative_error(got, wanted), "", at_most=MAX_RELATIVE_ERROR)
+    error = error_against_the_reference(model, cameras[0])
+    yield Figure("render: error against the reference", error, "", at_most=MAX_RELATIVE_ERROR)
+    yield Figure("kernels that were not run", len(cuda.kernel_names() - recorder.launched), "", at_most=0)
+
+    times, cpu_times = (
+        median_milliseconds(ours, views, work.rounds),
+        median_milliseconds(on_cpu, views[:1], 1),
+    )
     for name, taken in times.items():
-        got, wanted = ours[name](cameras[0]).cpu(), on_cpu[name](cameras[0])
-        errors.append(float((got - wanted).norm() / wanted.norm()))
-        beside = f"{cpu_times[name]:9.0f} ms{cpu_times[name] / taken:8.0f}{errors[-1]:16.1e}"
-        print(f"{name:22}{taken:7.2f} ms{1000 / taken:10.0f}{beside}")
-    errors.append(error_against_the_reference(model, cameras[0]))
-    print(f"relative error against the torch reference: {errors[-1]:.1e}")
-    figures = [
-        Figure("the largest relative error", float(np.max(errors)), "", at_most=MAX_RELATIVE_ERROR),
-        Figure("a frame", times["render"], "ms", at_most=1000 / 200),
-        grouping(model, arguments.views),
-    ]
-    print(*figures, sep="\n")
-    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
-    for kernel, (registers, spilt) in compile_kernels(10 * major + minor).resources().items():
-        print(f"{kernel} on sm_{major}{minor}: {registers} registers, {spilt} bytes spilt")
-    exit_if_missed(figures)
+        yield Figure(name, taken, "ms", "the CPU", cpu_times[name])
+    rate = work.frames_a_second
+    yield Figure(
+        f"a frame, at {1000 / times['render']:.0f} a second",
+        times["render"],
+        "ms",
+        at_most=rate and 1000 / rate,
+    )
 
-
-if __name__ == "__main__":
-    main()
+    if device.type == "cuda":
+        plain = passes(device, cuda.CudaLaunch(device, (cuda.PLAIN_ATOMICS,)))
+        for name in WITH_ATOMICS:
+            both = median_milliseconds({"combined": ours[name], "plain": plain[name]}, views, work.rounds)
+            yield Figure(f"{name}, warps combined", both["combined"], "ms", "plain atomics", both["plain"])

@@ -45,6 +45,11 @@ class Figure:
         return f"{self.work:42}{self.value:8.4g} {self.unit:3}{beside:64}{target}".rstrip()
 
 
+def relative_error(got: torch.Tensor, wanted: torch.Tensor) -> float:
+    """NaN, which meets no target, if both are zero throughout."""
+    return float((got.cpu() - wanted.cpu()).double().norm() / wanted.cpu().double().norm())
+
+
 def exit_if_missed(figures: Iterable[Figure]) -> None:
     """Ends the program with status 1 if any figure misses its target."""
     if missed := [figure.work for figure in figures if figure.is_missed]:

@@ -1,3 +1,5 @@
+"""Shared fixtures. The GPU check loads this file too, so what it must do without is imported late."""
+
 import os
 import shlex
 import shutil
@@ -7,10 +9,8 @@ import numpy as np
 import pytest
 import torch
 from doubles import CapSegmenter, Models, TrueSegmenter
-from servers import ServedModels, Server
 
 from openvoxel.capture.reader import read_capture
-from openvoxel.cli.main import main
 from openvoxel.pipeline import runner
 from openvoxel.progress import Progress
 from openvoxel.raster.rasterizer import Rasterizer
@@ -96,6 +96,8 @@ def id_of(tabletop, with_a_part):
 @pytest.fixture
 def serve():
     """Starts a server on loopback that behaves as told."""
+    from servers import Server
+
     started = []
 
     def serve(behave):
@@ -127,6 +129,10 @@ def _no_servers_of_the_developer(monkeypatch):
 
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
+    from servers import ServedModels
+
+    from openvoxel.cli.main import main
+
     monkeypatch.setattr("openvoxel.scene.ModelRegistry", lambda loader: ServedModels())
     monkeypatch.setattr("openvoxel.pipeline.runner.ModelRegistry", lambda loader: ServedModels())
     monkeypatch.chdir(tmp_path)

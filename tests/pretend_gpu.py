@@ -1,6 +1,7 @@
 """Keeps a GPU's rules on where tensors are, without one. The work is still done by the CPU."""
 
 from contextlib import contextmanager
+from threading import Thread
 
 import pytest
 import torch
@@ -73,7 +74,12 @@ class PretendGpu(TorchFunctionMode):
 
 @contextmanager
 def pretend_gpu():
+    def run_pretending(thread, run=Thread.run):
+        with gpu:  # since a mode holds only in the thread that enters it
+            run(thread)
+
     with pytest.MonkeyPatch.context() as patch, PretendGpu() as gpu:
+        patch.setattr(Thread, "run", run_pretending)
         patch.setattr(rasterizer, "CudaLaunch", lambda device: CpuLaunch())
         patch.setattr(loading, "choose_dtype", lambda device: torch.float32)
         patch.setattr(torch.cuda, "get_device_name", lambda device: "a pretence")

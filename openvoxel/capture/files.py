@@ -55,7 +55,7 @@ def files_in(folder: Path, suffixes: Sequence[str], pattern: str = "*") -> list[
     )
     paths = list(islice(found, MAX_FRAMES + 1))
     check_count(folder, len(paths))
-    return in_order(paths)
+    return in_order(paths) if paths else []
 
 
 def photos_in(folder: Path, pattern: str = "*") -> list[Path]:
