@@ -50,7 +50,7 @@ def _side_by_side(
     model: Model, jobs: Iterator[tuple[Key, ModelJob[Model, Result]]], store: Checkpoints
 ) -> Iterator[tuple[Key, Result]]:
     threads, running = torch.get_num_threads(), dict[Future[Result], Key]()
-    pool = ThreadPoolExecutor(STREAMS, initializer=_limit_threads, initargs=[-(-threads // STREAMS)])
+    pool = ThreadPoolExecutor(STREAMS, initializer=_limit_threads, initargs=(-(-threads // STREAMS),))
     try:
         while True:
             # One job waits, so that a thread need not while the next is prepared.
