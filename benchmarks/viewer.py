@@ -61,15 +61,10 @@ def use(page: httpx2.Client, text: str) -> None:
     print(f"The points take {megabytes:.0f} MB. {answer['sentence']}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scene", type=Path)
-    parser.add_argument("text")
-    arguments = parser.parse_args()
-    print(machine())
+def time_page(path: Path, text: str) -> None:
     with ExitStack() as running:
         with timed("the start, without Python's imports"):
-            scene = Scene(arguments.scene)
+            scene = Scene(path)
             address = running.enter_context(viewing(scene, "127.0.0.1", 0, MAX_POINTS))
         root, _, token = address.partition("/?token=")
         options = {"response": [httpx2.Response.raise_for_status]}
@@ -77,8 +72,17 @@ def main() -> None:
         with httpx2.Client(
             base_url=root, headers=headers, timeout=None, event_hooks=options, trust_env=False
         ) as page:
-            use(page, arguments.text)
+            use(page, text)
     print(f"The scene has {len(scene.state.model):,} voxels.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scene", type=Path)
+    parser.add_argument("text")
+    arguments = parser.parse_args()
+    print(machine())
+    time_page(arguments.scene, arguments.text)
 
 
 if __name__ == "__main__":
