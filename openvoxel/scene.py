@@ -280,7 +280,7 @@ class Scene:
             raise QueryError("a query is a text or a plan.", "Give one of them.")
         asked = checked_query(text or "") if plan is None else checked_plan(plan)
         self._folder.record("caption")
-        hits = view if view is None or isinstance(view, Hits) else self._rasterizer.trace(self.camera(view))
+        hits = None if view is None else self._hits(view)
         camera = hits.camera if hits else None
         found = self._finder.find(asked, hits, self._picture_for_chat(camera, image), every)
         ids = [id_ for match in found.matches for id_ in match.ids]
@@ -302,10 +302,10 @@ class Scene:
             found.rooms,
         )
 
-    def mask(self, ids: Sequence[int], view: str | Camera, *, isolated: bool = False) -> np.ndarray:
+    def mask(self, ids: Sequence[int], view: str | Camera | Hits, *, isolated: bool = False) -> np.ndarray:
         """[H, W] bool where these objects or parts show or, if ``isolated``, would with nothing in front."""
         self.state.check_ids(list(ids))
-        return self._mask(ids, self._rasterizer.trace(self.camera(view)), isolated=isolated)
+        return self._mask(ids, self._hits(view), isolated=isolated)
 
     def similarities(self, text: str) -> np.ndarray:
         """For each entry, in the map's order, the log odds that it is what ``text`` describes."""
@@ -490,6 +490,9 @@ class Scene:
             weights,
             metres_per_unit,
         )
+
+    def _hits(self, view: str | Camera | Hits) -> Hits:
+        return view if isinstance(view, Hits) else self._rasterizer.trace(self.camera(view))
 
     def _mask(self, ids: Sequence[int], hits: Hits, *, isolated: bool) -> np.ndarray:
         finest = self.state.finest_ids

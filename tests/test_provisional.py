@@ -55,9 +55,11 @@ def test_the_objects_have_their_ids_names_and_places(early, with_a_part, id_of):
 
 def test_readers_are_told(early, cli, tmp_path):
     assert json.loads((early / "scene_map.json").read_text())["provisional"]
-    for command in ("list", "query mug", "export --inventory things.csv"):
+    queries = [{"text": text, "kind": "absent", "view": "test_0", "mask": None} for text in ("cow", "hen")]
+    (tmp_path / "queries.json").write_text(json.dumps(queries))
+    for command in ("list", "query mug", "export --inventory things.csv", "eval queries.json"):
         status, _, errors = cli(f"{command} -s {early}")
-        assert not status and "not finished" in errors and "`openvoxel run`" in errors
+        assert not status and errors.count("not finished") == 1 and "`openvoxel run`" in errors
 
 
 def test_a_server_answers_during_the_run_and_follows_it_to_the_end(early, id_of):

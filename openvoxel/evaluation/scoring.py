@@ -48,6 +48,8 @@ def evaluate(scene: Scene, query_file: Path, progress: Progress) -> Report:
     objects = scene.scene_map.whole_count
     # First, since it also finds a bad view or mask before any model is loaded.
     best_group = _best_group(scene, queries, query_file)
+    for note in scene.scene_map.notes:
+        progress.note(note)
     scores = [
         _score(scene, query, query_file, progress) for query in progress.track("Scoring queries", queries)
     ]
@@ -101,7 +103,8 @@ def _score(scene: Scene, query: LabelledQuery, query_file: Path, progress: Progr
         assert answer.mask is not None
         score = mask_iou(answer.mask, truth)
     for note in answer.notes:
-        progress.note(f"{query.text!r}: {note}")
+        if note not in scene.scene_map.notes:
+            progress.note(f"{query.text!r}: {note}")
     return QueryScore(text=query.text, kind=query.kind, view=query.view, ids=answer.ids, score=score)
 
 

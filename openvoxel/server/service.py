@@ -194,8 +194,11 @@ class Service:
         camera = scene.camera(viewpoint).limited_to(request.size)
         pixels = None if request.rendered else _photo(scene, viewpoint, camera)
         if pixels is None:
-            pixels = (scene.render(camera).color * 255).round().astype(np.uint8)
-        shown = scene.mask(ids, camera) if ids else scene.render(camera).ids
+            picture = scene.state.rasterizer.render(camera)
+            pixels, hits = (picture.color.cpu().numpy() * 255).round().astype(np.uint8), picture.hits
+        else:
+            hits = scene.state.rasterizer.trace(camera)
+        shown = scene.mask(ids, hits) if ids else hits.ids(scene.state.voxel_ids).cpu().numpy()
         # A client that chose no viewpoint has no pixel grid to keep, and wants the floor at the bottom.
         turns = 0 if _viewpoint(request) else camera.quarter_turns(scene.up)
         pixels, shown = (np.ascontiguousarray(np.rot90(array, turns)) for array in (pixels, shown))
