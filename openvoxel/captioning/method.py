@@ -10,7 +10,6 @@ from openvoxel.captioning.chat_captions import ChatBatches, ChatCaptioner
 from openvoxel.captioning.questions import QuestionCaptioner
 from openvoxel.checkpoints import Checkpoints
 from openvoxel.messages import Message
-from openvoxel.models.chat.describe_anything import DescribeAnything
 from openvoxel.models.chat.servers import Servers
 from openvoxel.models.registry import ModelRegistry
 from openvoxel.models.workers import Workers
@@ -62,6 +61,7 @@ class CaptionMethod:
 
     def check(self, progress: Progress) -> None:
         """Tries the servers, and tells the user of any that is missing or will not be used."""
+        from openvoxel.models.chat.describe_anything import DescribeAnything
         from openvoxel.models.chat.endpoint import EndpointChat
 
         settings, chat_url, dam_url = self.settings, self.servers.chat_url, self.servers.dam_url
@@ -103,6 +103,8 @@ class CaptionMethod:
         return ChatBatches(partial(self._chat_captioner, registry), settings.chat.batch, workers)
 
     def _chat_captioner(self, registry: ModelRegistry) -> ChatCaptioner:
+        from openvoxel.models.chat.describe_anything import DescribeAnything  # brings the HTTP client
+
         settings, dam_url = self.settings, self.servers.dam_url
         return ChatCaptioner(
             DescribeAnything(dam_url, settings.chat.timeout) if dam_url and self._uses_dam else None,
