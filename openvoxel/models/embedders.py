@@ -21,6 +21,7 @@ from openvoxel.models.cpu.text_towers import SIGLIP_VOCABULARIES, Bert, ModelFil
 from openvoxel.models.loading import Loader
 
 BATCH = 8
+PICTURES_ON_A_CPU = 4  # the activations of more leave its cache
 TextEncoder = Callable[[Sequence[str]], Tensor]  # [T, D], of any length
 _PROBE_TEXTS = ["A photo of a café's chair.", "kettle"]
 
@@ -111,7 +112,8 @@ class Siglip:
         inputs = self._processor(
             images=list(pictures), input_data_format="channels_last", return_tensors="pt"
         )
-        parts = inputs.pixel_values.to(model.device, model.dtype).split(BATCH)
+        batch = PICTURES_ON_A_CPU if model.device.type == "cpu" else BATCH
+        parts = inputs.pixel_values.to(model.device, model.dtype).split(batch)
         return torch.cat([model(part).last_hidden_state for part in parts])
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 from transformers import AutoConfig, Sam2Config, Sam2Model, Sam2Processor, SamModel, SamProcessor
 
+from openvoxel.models.cpu.attention import use_bfloat16_attention
 from openvoxel.models.cpu.forms import FOLDED_DECODER
 from openvoxel.models.cpu.sam_decoder import FoldedDecoder
 from openvoxel.models.loading import Loader
@@ -44,6 +46,7 @@ class Sam:
             config.vision_config.backbone_config.image_size = [side, side]
             config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
             self._model = loader.model(Sam2Model, name, torch.float32, config=config)
+            use_bfloat16_attention(self._model.vision_encoder.backbone)
             self._processor = loader.pretrained(Sam2Processor, name)
             self._processor.image_processor.size = {"height": side, "width": side}
         stock: MakeDecoder = _stock_decoder
@@ -62,7 +65,7 @@ class Sam:
         # SAM 2 stretches a photo to its square; the first SAM pads it.
         frame = (max(mask_size),) * 2 if self._is_first else mask_size
         stock = self._loader.autocast()(_stock_decoder(self._model, embeddings))
-        decode = FoldedDecoder(self._model, embeddings) if self._is_folded else stock
+        decode = FoldedDecoder(self._model, embeddings, self._loader.dtype) if self._is_folded else stock
         side = self._model.config.prompt_encoder_config.image_size
         return _EncodedPhoto(decode, stock, self._loader, side, mask_size, frame)
 
@@ -156,14 +159,18 @@ class _EncodedPhoto:
         return interpolate(logits, (self._side // 4,) * 2, mode="bilinear", antialias=True)
 
     def _masks(self, logits: Tensor) -> np.ndarray:
-        whole = interpolate(logits, self._frame[::-1], mode="bilinear")
-        return on_host(whole[..., : self._size[1], : self._size[0]] > 0)
+        width, height = self._size
+        if logits.device.type != "cpu":
+            return on_host(interpolate(logits, self._frame[::-1], mode="bilinear")[..., :height, :width] > 0)
+        # OpenCV enlarges them ten times as fast as torch.
+        masks = [
+            cv2.resize(plane, self._frame)[:height, :width] > 0 for plane in logits.flatten(0, 1).numpy()
+        ]
+        return np.reshape(masks, (*logits.shape[:2], height, width))
 
 
 def on_host(masks: Tensor) -> np.ndarray:
-    """[..., W] bool. From a GPU, they travel as eight pixels a byte."""
-    if masks.device.type == "cpu":
-        return masks.contiguous().numpy()
+    """[..., W] bool, which travel from a GPU as eight pixels a byte."""
     width, places = masks.shape[-1], torch.arange(8, dtype=torch.uint8, device=masks.device)
     packed = (pad(masks.byte(), (0, -width % 8)).unflatten(-1, (-1, 8)) << places).sum(-1, dtype=torch.uint8)
     return np.unpackbits(packed.cpu().numpy(), axis=-1, count=width, bitorder="little").view(bool)

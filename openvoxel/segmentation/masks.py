@@ -133,6 +133,10 @@ def interior_distance(labels: np.ndarray) -> np.ndarray:
 
 def main_box(mask: np.ndarray) -> np.ndarray:
     """[2, 2] the first and last (x, y) of a mask that is not empty, without specks that would stretch it."""
-    pieces = cv2.connectedComponentsWithStats(np.ascontiguousarray(mask).view(np.uint8))[2][1:]
+    pixels = np.ascontiguousarray(mask).view(np.uint8)
+    x, y, width, height = cv2.boundingRect(pixels)  # labelling takes time by the area
+    pieces = cv2.connectedComponentsWithStats(pixels[y : y + height, x : x + width])[2][1:]
     pieces = pieces[pieces[:, 4] >= 0.1 * pieces[:, 4].max()]
-    return np.array([pieces[:, :2].min(axis=0), (pieces[:, :2] + pieces[:, 2:4]).max(axis=0) - 1])
+    return np.array([pieces[:, :2].min(axis=0), (pieces[:, :2] + pieces[:, 2:4]).max(axis=0) - 1]) + np.array(
+        [x, y]
+    )
