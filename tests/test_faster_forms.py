@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from openvoxel.errors import SetupError
 from openvoxel.models import registry, smolvlm
-from openvoxel.models.cpu import attention, forms, int8, shared_prefix
+from openvoxel.models.cpu import forms, int8, shared_prefix
 from openvoxel.models.cpu.forms import FORMS, FasterForm
 from openvoxel.models.loading import Loader
 from openvoxel.models.protocols import Question
@@ -185,15 +185,3 @@ def test_a_describer_whose_forms_broke_says_what_the_stock_one_does(tiny_smolvlm
     assert broken.look(NOISE).ask(ASKED, 3) == stock.look(NOISE).ask(ASKED, 3)
     first, second = loader.progress.heard
     assert "8-bit layers" in first and "no such operator" in first and "it replies" in second
-
-
-@pytest.mark.parametrize("scores_at_once", [1, 5 * 7 * 9, 1 << 21])
-def test_bfloat16_attention_is_torchs_own_however_the_heads_are_split(monkeypatch, scores_at_once):
-    monkeypatch.setattr(attention, "_SCORES_AT_ONCE", scores_at_once)
-    noise = torch.Generator().manual_seed(0)
-    query, key, value = (
-        torch.randn(2, tokens, 3, 16, generator=noise).transpose(1, 2) for tokens in (7, 9, 9)
-    )
-    got, _ = attention.bfloat16_attention(None, query, key, value, attention_mask=None, scaling=0.3)
-    wanted = torch.nn.functional.scaled_dot_product_attention(query, key, value, scale=0.3).transpose(1, 2)
-    torch.testing.assert_close(got, wanted, atol=0.03, rtol=0)

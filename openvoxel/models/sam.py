@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 from transformers import AutoConfig, Sam2Config, Sam2Model, Sam2Processor, SamModel, SamProcessor
 
-from openvoxel.models.cpu.attention import use_bfloat16_attention
 from openvoxel.models.cpu.forms import FOLDED_DECODER
 from openvoxel.models.cpu.sam_decoder import FoldedDecoder
 from openvoxel.models.loading import Loader
@@ -46,7 +45,6 @@ class Sam:
             config.vision_config.backbone_config.image_size = [side, side]
             config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
             self._model = loader.model(Sam2Model, name, torch.float32, config=config)
-            use_bfloat16_attention(self._model.vision_encoder.backbone)
             self._processor = loader.pretrained(Sam2Processor, name)
             self._processor.image_processor.size = {"height": side, "width": side}
         stock: MakeDecoder = _stock_decoder
@@ -65,7 +63,7 @@ class Sam:
         # SAM 2 stretches a photo to its square; the first SAM pads it.
         frame = (max(mask_size),) * 2 if self._is_first else mask_size
         stock = self._loader.autocast()(_stock_decoder(self._model, embeddings))
-        decode = FoldedDecoder(self._model, embeddings, self._loader.dtype) if self._is_folded else stock
+        decode = FoldedDecoder(self._model, embeddings) if self._is_folded else stock
         side = self._model.config.prompt_encoder_config.image_size
         return _EncodedPhoto(decode, stock, self._loader, side, mask_size, frame)
 

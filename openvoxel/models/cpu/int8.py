@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from openvoxel.models.cpu.attention import use_bfloat16_attention
 from openvoxel.models.loading import cpu_has, release_memory
 
 # Without VNNI, pairs of products are summed in 16 bits, which 7-bit weights cannot overflow.
@@ -44,7 +43,6 @@ def to_int8(module: nn.Module) -> None:
 def to_int8_vision(model: Any) -> None:
     """Converts SigLIP's vision tower, or one made after it."""
     to_int8(model.encoder)
-    use_bfloat16_attention(model)
     # The patches come out transposed, and every sum and norm after them would stride.
     model.embeddings.register_forward_hook(lambda _module, _inputs, patches: patches.contiguous())
 

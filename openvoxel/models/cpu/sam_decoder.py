@@ -107,12 +107,9 @@ class _ImageToToken:
 
 
 class FoldedDecoder:
-    """The mask decoder for one photo, and for prompts without a mask.
+    """The mask decoder for one photo, and for prompts without a mask."""
 
-    The pixels are upscaled in ``dtype``. The transformer needs float32: its variances are differences.
-    """
-
-    def __init__(self, model: Any, levels: list[Tensor], dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, model: Any, levels: list[Tensor]) -> None:
         self._prompt_encoder, self._decoder = model.prompt_encoder, model.mask_decoder
         fine, middle, coarse = (level[0].float() for level in levels)
         self._side, transformer = coarse.shape[-1], self._decoder.transformer
@@ -130,16 +127,14 @@ class FoldedDecoder:
             transformer.final_attn_token_to_image, base, offset, places, False
         )
         # A transposed 2x2 convolution of stride 2 is a matrix product, if each pixel's four stay together.
-        (middle, self._first), (fine, second) = (
+        (middle, self._first), (self._fine, self._second) = (
             (_by_quarters(skip + step.bias[:, None, None], depth), step.weight.permute(0, 2, 3, 1).flatten(1))
             for step, skip, depth in (
                 (self._decoder.upscale_conv1, middle, 1),
                 (self._decoder.upscale_conv2, fine, 2),
             )
         )
-        self._base, self._middle, self._fine, self._second = (
-            part.to(dtype) for part in (base @ self._first, middle + offset @ self._first, fine, second)
-        )
+        self._base, self._middle = base @ self._first, middle + offset @ self._first
         numbers = torch.arange(16 * self._side**2, device=coarse.device).view(1, 4 * self._side, -1)
         self._in_rows = _by_quarters(numbers, 2).flatten().argsort()
 
@@ -185,22 +180,13 @@ class FoldedDecoder:
 
     def _logits(self, update: _LowRankUpdate, weights: Tensor) -> Tensor:
         count, side, norm = len(weights), self._side, self._decoder.upscale_layer_norm
-        shares, vectors, scale, weights, gain, bias = (
-            part.to(self._base.dtype)
-            for part in (
-                update.shares,
-                update.vectors @ self._first,
-                update.scale,
-                weights,
-                norm.weight,
-                norm.bias,
-            )
+        pixels = (update.shares.mT @ (update.vectors @ self._first)).add_(self._base)
+        pixels = torch.addcmul(self._middle, pixels, update.scale.mT, out=pixels).view(
+            count, -1, len(self._second)
         )
-        pixels = (shares.mT @ vectors).add_(self._base)
-        pixels = torch.addcmul(self._middle, pixels, scale.mT, out=pixels).view(count, -1, len(self._second))
-        pixels = layer_norm(pixels, norm.normalized_shape, gain, bias, norm.eps)
+        pixels = layer_norm(pixels, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
         pixels = torch.ops.aten.gelu_((torch.ops.aten.gelu_(pixels) @ self._second).add_(self._fine))
-        logits = (weights @ pixels.view(count, -1, weights.shape[2]).mT).float()
+        logits = weights @ pixels.view(count, -1, weights.shape[2]).mT
         return logits.gather(2, self._in_rows.expand_as(logits)).view(count, -1, 4 * side, 4 * side)
 
 
