@@ -70,7 +70,8 @@ def main() -> None:
     settings, loader = Settings(), Loader(CPU, Progress())
     towers = [Siglip(settings.models.image_embedder, loader, int8) for int8 in (False, True)]
     stock, ours = (Encoder(own._vision, lambda m, x: m.head(m(x).last_hidden_state)) for own in towers)
-    compare("SigLIP 2", stock, ours, towers[0]._processor(images=photo, return_tensors="pt").pixel_values)
+    pixels = towers[0]._processor(images=photo, return_tensors="pt").pixel_values
+    compare("SigLIP 2", stock.float(), ours, pixels)  # some processors load it in bfloat16
     sam = Sam(settings.models.segmenter, loader, settings.group.segmenter_size)
     stock = Encoder(sam._model, lambda m, x: m.get_image_embeddings(x)[-1])
     compare("SAM 2", stock, stock, sam._processor(images=photo, return_tensors="pt").pixel_values)
