@@ -74,7 +74,8 @@ def main() -> None:
     compare("SigLIP 2", stock.float(), ours, pixels)  # some processors load it in bfloat16
     sam = Sam(settings.models.segmenter, loader, settings.group.segmenter_size)
     stock = Encoder(sam._model, lambda m, x: m.get_image_embeddings(x)[-1])
-    compare("SAM 2", stock, stock, sam._processor(images=photo, return_tensors="pt").pixel_values)
+    ours = Encoder(sam._model, loader.autocast()(lambda m, x: m.get_image_embeddings(x)[-1].float()))
+    compare("SAM 2", stock, ours, sam._processor(images=photo, return_tensors="pt").pixel_values)
 
 
 if __name__ == "__main__":
